@@ -1,0 +1,38 @@
+"""What the user sees: messages and progress bars, from the first process alone."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import track
+
+T = TypeVar("T")
+
+# Labels and paths are the user's text, so nothing printed is read as markup.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def is_first_process() -> bool:
+    """Whether this is rank 0 under torchrun, SLURM or Lightning's own launcher, or the only process."""
+    if "RANK" in os.environ:
+        return os.environ["RANK"] == "0"
+    return all(os.environ.get(name, "0") == "0" for name in ("LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+
+
+def say(message: object) -> None:
+    if is_first_process():
+        console.print(message)
+
+
+def progress(steps: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+    """Yield `steps` under a progress bar, which shows on a terminal and clears itself."""
+    hidden = not (is_first_process() and sys.stderr.isatty())
+    yield from steps if hidden else track(steps, description, total, console=Console(stderr=True), transient=True)
+
+
+def listing(names: Iterable[object], most: int = 5) -> str:
+    """The first few names, and a count of the rest."""
+    texts = [str(name) for name in names]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")

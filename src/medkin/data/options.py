@@ -1,0 +1,68 @@
+"""The `--data.*` options."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from medkin.imaging.source import Intensity
+
+
+@dataclass
+class DataOptions:
+    """Where the images are, how they are labelled and split, and how they are prepared.
+
+    Args:
+        root: Class folders, any tree of images, or BraTS cases. Without it, `fit` trains on generated phantoms.
+        table: One or more CSV or Excel files of labels, patients, splits or masks.
+        target: What to predict: tumour, grade, mgmt, resection, survival or a table's column. By default, the label
+            column, else the class folders, else for BraTS whether a slice shows tumour.
+        task: Whether the target is a class or a number. By default it is a number if it has many distinct numeric values.
+        classes: Keep only these classes.
+        columns: Table columns, such as age, that join the fusion as one more branch.
+        id_column: The table's column that names the files or cases. By default, the one that matches the most.
+        label_column: The table's column of labels, if it is not called label.
+        patient_column: The table's column of patients, if it is not called patient.
+        split_column: The table's column of splits, if it is not called split.
+        mask_column: The table's column of mask files, if it is not called mask.
+        mask_pattern: Where each image's mask lies, relative to the image's folder, such as {stem}_mask.png.
+        patient_pattern: A regular expression whose first group finds the patient in a file's relative path.
+        skip_unreadable: Go on without the files that cannot be read, and list them.
+        val_share: The share of patients for validation, where the data names no such split.
+        test_share: The share of patients for the test, where the data names no splits.
+        split_seed: Fixes the split, and nothing else.
+        size: The side in pixels to which every image is resampled.
+        intensity: How stored values become 0 to 1: as a viewer shows them, or by each image's own range.
+        denoise: The noise level, on a scale of 0 to 255, that BM3D removes. 0 leaves BM3D out.
+        bias_correction: Correct the bias field with N4.
+        batch_size: Items in a batch, on each device.
+        balance: Draw the classes equally often in training. By default this is on where they are uneven.
+        cache_dir: Where prepared images and features are kept. By default $MEDKIN_CACHE, else ~/.cache/medkin.
+    """
+
+    root: str | None = None
+    table: list[str] | str | None = None
+    target: str | None = None
+    task: Literal["classification", "regression"] | None = None
+    classes: list[str] | None = None
+    columns: list[str] = field(default_factory=list)
+    id_column: str | None = None
+    label_column: str | None = None
+    patient_column: str | None = None
+    split_column: str | None = None
+    mask_column: str | None = None
+    mask_pattern: str | None = None
+    patient_pattern: str | None = None
+    skip_unreadable: bool = False
+    val_share: float = 0.15
+    test_share: float = 0.2
+    split_seed: int = 0
+    size: int = 224
+    intensity: Intensity = "viewer"
+    denoise: float = 0.0
+    bias_correction: bool = False
+    batch_size: int = 32
+    balance: bool | None = None
+    cache_dir: str | None = None
+
+    @property
+    def tables(self) -> list[str]:
+        return [self.table] if isinstance(self.table, str) else list(self.table or [])

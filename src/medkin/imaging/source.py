@@ -1,0 +1,59 @@
+"""What is decoded in one go, and what comes of it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from torch import Tensor
+
+Intensity = Literal["viewer", "minmax"]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """One picture, volume, DICOM series or BraTS case, as the folder scan finds it.
+
+    Attributes:
+        id: Stable and unique under one root: a relative POSIX path, or a BraTS case's name.
+        path: The absolute file or folder that, given alone as a query, reads as this source.
+        files: Each channel's files, in order. Only a BraTS case has several channels, and only a series has several
+            files in one.
+        segmentation: A BraTS case's ground truth. It gives labels and is never a region of interest.
+        mask: The user's region of interest.
+        label: The class that the folders give; for a BraTS case, its grade folder.
+        split: `train`, `val` or `test`, where the folders give one.
+        patient: From the BraTS id or DICOM's PatientID.
+        aliases: Other names by which a table may know it: DICOM UIDs and accession number, a BraTS case's number.
+    """
+
+    id: str
+    kind: Literal["picture", "volume", "series", "brats"]
+    path: Path
+    files: tuple[tuple[Path, ...], ...]
+    segmentation: Path | None = None
+    mask: Path | None = None
+    label: str | None = None
+    split: str | None = None
+    patient: str | None = None
+    aliases: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    """A source's items at their own resolution.
+
+    Attributes:
+        pixels: float32 (S, C, H, W) in [0, 1]. C is 1 for grey, 3 for colour and 4 for T1, T1ce, T2 and FLAIR.
+        slices: Each item's place in its volume, or None for a single picture.
+        format: The file format, by content: `png`, `jpeg`, `dicom`, `nifti` and so on.
+        stored_channels: The channels in the file, which is 3 for grey saved as RGB.
+        mask: bool (S, 1, H, W), if the source has a mask.
+        tumour: For each item, whether its segmentation shows tumour, if the source has one.
+    """
+
+    pixels: Tensor
+    slices: list[int] | None
+    format: str
+    stored_channels: int
+    mask: Tensor | None = None
+    tumour: list[bool] | None = None
