@@ -7,6 +7,7 @@ from typing import Literal
 from torch import Tensor
 
 Intensity = Literal["viewer", "minmax"]
+MODALITIES = ("T1", "T1ce", "T2", "FLAIR")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,67 @@
+"""Which files are images, by name and by content, and how a failure to read one is told."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from medkin.errors import UserError
+
+NIFTI_SUFFIXES = (".nii", ".nii.gz")
+DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+RASTER_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".pbm", ".pnm")
+RASTER_SUFFIXES += (".gif", ".webp", ".jp2", ".j2k")
+
+_SIGNATURES = {
+    "dicom": rb".{128}DICM",  # First, because the preamble may itself be a TIFF header.
+    "png": rb"\x89PNG",
+    "jpeg": rb"\xff\xd8\xff",
+    "tiff": rb"II[*+]\0|MM\0[*+]",
+    "bmp": rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0",
+    "pgm": rb"P[1-6]\s+[#\d]",
+    "gif": rb"GIF8[79]a",
+    "webp": rb"RIFF....WEBP",
+    "jpeg2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    "nifti": rb".{344}n\+1\0|.{4}n\+2\0",
+    "bare_dicom": rb"[\x02\x08]\0.\0(?:[A-Z]{2}|..\0\0)",  # With no preamble, a file opens on a tag of group 2 or 8.
+}
+_SIGNATURE = re.compile(b"|".join(b"(?P<%b>%b)" % (name.encode(), sign) for name, sign in _SIGNATURES.items()), re.S)
+GZIP = b"\x1f\x8b"
+
+
+def sniff(path: Path) -> str | None:
+    """The file's format, from its first bytes, or None if it is no image."""
+    with path.open("rb") as file:
+        head = file.read(4096)
+    if head.startswith(GZIP):
+        import zlib
+
+        try:
+            head = zlib.decompressobj(wbits=31).decompress(head, 352)
+        except zlib.error:
+            return None
+        return "nifti" if re.match(_SIGNATURES["nifti"], head, re.S) else None
+    match = _SIGNATURE.match(head)
+    return match.lastgroup.removeprefix("bare_") if match and match.lastgroup else None
+
+
+def stem(name: str) -> str:
+    """A file's name less its image extension. A DICOM file named by its UID keeps every dot."""
+    for suffix in (*RASTER_SUFFIXES, *NIFTI_SUFFIXES, *DICOM_SUFFIXES):
+        if name.lower().endswith(suffix):
+            return name[: -len(suffix)]
+    return name
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever a library raises into one line that names the file."""
+    try:
+        yield
+    except UserError as error:
+        if str(error).startswith("Cannot read "):
+            raise
+        raise UserError(f"Cannot read {path}: {error}.") from error
+    except Exception as error:
+        cause = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")[:200]
+        raise UserError(f"Cannot read {path}: {cause or type(error).__name__}; replace or remove it.") from error

@@ -1,0 +1,89 @@
+"""The one rule by which stored values become 0 to 1."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from medkin.imaging.source import Intensity
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """What a reader finds in a file or a series.
+
+    Attributes:
+        values: (S, H, W, C) of any number type, where C is 1 or 3.
+        white: The value at the top of the file's scale, which starts at 0. None where it has no scale.
+        channels: The channels in the file.
+        inverted: Whether 0 is white.
+        padding: bool (S, H, W, 1), the pixels that are no part of the picture.
+        affine: From (column, row, slice) to RAS millimetres, where the slices have a place in the patient.
+    """
+
+    values: np.ndarray
+    white: float | None
+    channels: int = 1
+    inverted: bool = False
+    padding: np.ndarray | None = None
+    affine: np.ndarray | None = None
+
+
+def white_level(values: np.ndarray) -> float | None:
+    """The top of the scale, for a file that says only how wide its numbers are.
+
+    Detectors of 10 to 14 bits are saved in 16, and would be all but black on the scale of their container.
+    """
+    if values.dtype.kind == "b":
+        return 1
+    if values.dtype == np.uint8:
+        return 255
+    low, high = values.min(), values.max()
+    if values.dtype.kind == "f":
+        finite = values[np.isfinite(values)]
+        low, high = finite.min(initial=0), finite.max(initial=0)
+        if low >= 0 and high <= 1:
+            return 1
+        if (finite % 1).any():
+            return None
+        values = finite
+    if low < 0 or high > 65535:
+        return None
+    if int(high) % 257 == 0 and not (values.astype(np.uint16) % 257).any():  # An 8-bit picture, widened.
+        return 65535
+    return next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if int(high) < 2**bits)
+
+
+def to_unit(stored: Stored, intensity: Intensity) -> np.ndarray:
+    """float32 (S, H, W, C) in [0, 1], on one scale for all slices. Padding, NaN and infinity are black."""
+    values, absent = stored.values, stored.padding
+    if values.shape[-1] == 3 and _is_grey(values):
+        values = values[..., :1]
+    if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+        absent = ~finite if absent is None else absent | ~finite
+    present = values if absent is None else values[~np.broadcast_to(absent, values.shape)]
+    if not present.size:
+        return np.zeros(values.shape, np.float32)
+
+    if intensity == "viewer" and stored.white:
+        low, high = 0.0, float(stored.white)
+    else:
+        low, high = float(present.min()), float(present.max())
+    if absent is not None:
+        values = np.where(absent, present.min(), values)
+    # Inverting before dividing keeps whole numbers exact, and 32-bit ones need float64 to survive a large offset.
+    exact = np.result_type(values.dtype, np.float32)
+    unit = values.astype(exact)
+    if stored.inverted:
+        np.subtract(high, unit, out=unit)
+    elif low:
+        unit -= low
+    unit /= (high - low) or 1
+    if absent is not None:
+        unit *= ~absent
+    return unit.astype(np.float32, copy=False)
+
+
+def _is_grey(rgb: np.ndarray) -> bool:
+    # One row settles it for nearly every colour picture.
+    parts = (rgb[0, rgb.shape[1] // 2], rgb)
+    return all(np.array_equal(part[..., 0], part[..., c], equal_nan=True) for part in parts for c in (1, 2))

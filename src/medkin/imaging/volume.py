@@ -1,0 +1,78 @@
+"""Volumes in the patient's space. MONAI turns and resamples them, and is imported only for those that need it."""
+
+from dataclasses import dataclass
+
+import nibabel
+import numpy as np
+import torch
+
+from medkin.imaging.limits import check_size
+
+LEAST_FILLED = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    """`values` is (S, H, W, C), and `affine` leads from (column, row, slice) to RAS millimetres."""
+
+    values: np.ndarray
+    affine: np.ndarray
+
+    @property
+    def spacing(self) -> np.ndarray:
+        """Millimetres between columns, rows and slices."""
+        return nibabel.affines.voxel_sizes(self.affine)
+
+    @property
+    def corners(self) -> np.ndarray:
+        """The centres of the eight corner voxels, in RAS millimetres."""
+        last = np.array(self.values.shape[2::-1]) - 1
+        return nibabel.affines.apply_affine(self.affine, np.array(list(np.ndindex(2, 2, 2))) * last)
+
+    def shares_grid(self, other: "Volume") -> bool:
+        """Whether each voxel lies within half a voxel of its counterpart. Headers round their affines differently."""
+        same_shape = self.values.shape[:3] == other.values.shape[:3]
+        return same_shape and np.allclose(self.corners, other.corners, rtol=0, atol=self.spacing.min() / 2)
+
+    def axial(self) -> "Volume":
+        """As a radiologist views it: anterior up, the patient's left on the right, and slices from foot to head."""
+        if nibabel.aff2axcodes(self.affine) == ("L", "P", "S"):
+            return self
+        import monai
+
+        turn = monai.transforms.Orientation("LPS", labels=(("L", "R"), ("P", "A"), ("I", "S")))
+        return self._through(turn)
+
+    def resampled(self, affine: np.ndarray, shape: tuple[int, ...]) -> "Volume":
+        """On another grid of (columns, rows, slices), and 0 outside its own."""
+        check_size(shape[1], shape[0], shape[2])
+        import monai
+
+        resample = monai.transforms.SpatialResample(padding_mode="zeros", dtype=torch.float32)
+        return self._through(lambda image: resample(image, torch.from_numpy(affine), shape))
+
+    def _through(self, transform) -> "Volume":  # type: ignore[no-untyped-def]
+        import monai
+
+        values = torch.from_numpy(self.values.astype(np.float32).T)
+        image = transform(monai.data.MetaTensor(values, affine=torch.from_numpy(self.affine)))
+        return Volume(image.as_tensor().numpy().T, image.affine.numpy())
+
+
+def filled_slices(foreground: np.ndarray) -> np.ndarray:
+    """The slices of a bool (S, H, W) volume that are not blank."""
+    counts = np.array([np.count_nonzero(plane) for plane in foreground])
+    return np.flatnonzero(counts / foreground[0].size >= LEAST_FILLED)
+
+
+def square_pixels(pixels: torch.Tensor, spacing: np.ndarray) -> torch.Tensor:
+    """Slices (S, C, H, W) stretched along their coarser side, so that a circle in the patient is one in the picture."""
+    size = [
+        round(count * step / spacing[:2].min()) for count, step in zip(pixels.shape[2:], spacing[1::-1], strict=True)
+    ]
+    if size == list(pixels.shape[2:]):
+        return pixels
+    check_size(size[0], size[1], len(pixels))
+    if pixels.dtype == torch.bool:
+        return torch.nn.functional.interpolate(pixels.byte(), size, mode="nearest-exact").bool()
+    return torch.nn.functional.interpolate(pixels, size, mode="bilinear").clamp_(0, 1)
