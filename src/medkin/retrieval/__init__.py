@@ -1,0 +1,24 @@
+"""Measures, exact search, rankings and their scores. Tensors in, tensors out."""
+
+from medkin.retrieval.inputs import Embedded
+from medkin.retrieval.intervals import bootstrap, mean_interval
+from medkin.retrieval.late_fusion import fit_blocks
+from medkin.retrieval.measures import MEASURES
+from medkin.retrieval.ranking import Block, Ranking
+from medkin.retrieval.scores import by_class, precision_recall_curve, score_queries
+from medkin.retrieval.search import similarity, top_k
+
+__all__ = [
+    "MEASURES",
+    "Block",
+    "Embedded",
+    "Ranking",
+    "bootstrap",
+    "by_class",
+    "fit_blocks",
+    "mean_interval",
+    "precision_recall_curve",
+    "score_queries",
+    "similarity",
+    "top_k",
+]

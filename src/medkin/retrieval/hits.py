@@ -1,0 +1,84 @@
+"""Putting scores in order: best first, and ties to the lower row."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from medkin.retrieval.inputs import Embedded
+
+Hits = tuple[Tensor, Tensor]  # Scores and rows, both (Q, k). An empty place is -inf and -1.
+TILE = 2**21  # Scores held at once.
+
+
+def no_hits(queries: Tensor, k: int) -> Hits:
+    shape = len(queries), k
+    return queries.new_full(shape, -torch.inf, dtype=torch.float64), queries.new_full(shape, -1, dtype=torch.int64)
+
+
+def best_first(scores: Tensor) -> Tensor:
+    """A stable, descending argsort of each row."""
+    if not scores.is_cpu or scores.numel() < 2**12:
+        return scores.argsort(dim=1, descending=True, stable=True)
+    # NumPy's vectorised sorts are several times quicker, but not stable: a second sort orders each run of ties.
+    order = torch.from_numpy(np.argsort(scores.neg().numpy(), axis=1))
+    ordered = scores.gather(1, order)
+    steps = ordered[:, 1:] != ordered[:, :-1]
+    if not steps.all():
+        order[:, 1:] += steps.cumsum(1) << 32
+        order.numpy().sort(axis=1)
+        order &= 2**32 - 1
+    return order
+
+
+def merged(parts: list[Hits], k: int) -> Hits:
+    """The best `k` of several lists of hits, given in the order of their rows."""
+    scores, rows = (torch.cat(side, 1) for side in zip(*parts, strict=True))
+    order = best_first(scores)[:, :k]
+    return scores.gather(1, order), rows.gather(1, order)
+
+
+def without_own_patient(scores: Tensor, queries: Embedded, gallery: Embedded) -> Tensor:
+    if queries.patients is None or gallery.patients is None:
+        return scores
+    return scores.masked_fill_(queries.patients[:, None] == gallery.patients, -torch.inf)
+
+
+def spans(count: int, step: int) -> Iterator[slice]:
+    step = max(1, step)
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def slabs(gallery: Embedded, among: Tensor, step: int) -> Iterator[tuple[Embedded, Tensor]]:
+    """The gallery's rows `among`, which ascend, a few at a time. Only scattered rows are copied."""
+    for span in spans(len(among), step):
+        rows = among[span]
+        first, last = int(rows[0]), int(rows[-1])
+        yield gallery.take(slice(first, last + 1) if last - first < len(rows) else rows), rows
+
+
+def tiled_top_k(
+    score: Callable[[Tensor, Tensor], Tensor], queries: Embedded, gallery: Embedded, k: int, among: Tensor
+) -> Hits:
+    """The best `k` of the gallery's rows `among`, under any function from two sets of vectors to their scores."""
+    scores, rows = no_hits(queries.embeddings, k)
+    n = gallery.embeddings.shape[1]
+    for slab, numbers in slabs(gallery, among, 4 * TILE // max(n, 128)):
+        for span in spans(len(scores), TILE // max(n, len(numbers) + k)):
+            some = queries.take(span)
+            tile = without_own_patient(score(some.embeddings, slab.embeddings), some, slab)
+            scores[span], rows[span] = merged([(scores[span], rows[span]), _best(tile, numbers, k)], k)
+    return scores, rows
+
+
+def _best(tile: Tensor, numbers: Tensor, k: int) -> Hits:
+    """Each query's best `k` in the order of their rows, without sorting the tile."""
+    k = min(k, len(numbers))
+    last = tile.topk(k, sorted=False).values.amin(1, keepdim=True)
+    kept = tile >= last
+    if kept.count_nonzero() > k * len(tile):
+        better, tied = tile > last, tile == last
+        kept = better | (tied & (tied.cumsum(1) <= k - better.sum(1, keepdim=True)))
+    columns = kept.nonzero()[:, 1].view(-1, k)
+    return tile.gather(1, columns), numbers[columns]

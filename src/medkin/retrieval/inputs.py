@@ -1,0 +1,61 @@
+"""What a search takes, and what it refuses."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from medkin.errors import UserError
+
+LARGEST = 1e150  # Beyond this, squares overflow float64.
+
+
+class Embedded(NamedTuple):
+    """Items as retrieval sees them: `embeddings` (N, D), and int64 (N,) codes. `groups` are predicted classes."""
+
+    embeddings: Tensor
+    labels: Tensor | None = None
+    patients: Tensor | None = None
+    groups: Tensor | None = None
+
+    def take(self, rows: Tensor | slice) -> "Embedded":
+        return Embedded(self.embeddings[rows], *(None if codes is None else codes[rows] for codes in self[1:]))
+
+
+def checked(queries: Embedded, gallery: Embedded) -> tuple[Embedded, Embedded]:
+    """Both sides, detached and on the gallery's device, with `patients` on both or on neither."""
+    shapes = tuple(queries.embeddings.shape), tuple(gallery.embeddings.shape)
+    if len(shapes[0]) != 2 or len(shapes[1]) != 2 or shapes[0][1] != shapes[1][1] or shapes[0][1] == 0:
+        raise UserError(
+            f"The queries have shape {shapes[0]} and the gallery {shapes[1]}: "
+            "give both one row an item, with the same number of values, at least one."
+        )
+    if queries.patients is None or gallery.patients is None:
+        queries, gallery = queries._replace(patients=None), gallery._replace(patients=None)
+    device = gallery.embeddings.device
+    return _placed(queries, "queries", device), _placed(gallery, "gallery", device)
+
+
+def _placed(items: Embedded, side: str, device: torch.device) -> Embedded:
+    count = len(items.embeddings)
+    for name, codes in zip(items._fields[1:], items[1:], strict=True):
+        if codes is not None and codes.shape != (count,):
+            raise UserError(f"The {name} of the {side} have shape {tuple(codes.shape)}: give one for each of {count}.")
+    placed = (None if codes is None else codes.to(device, torch.int64) for codes in items[1:])
+    return Embedded(items.embeddings.detach().to(device), *placed)
+
+
+def require_finite(vectors: Tensor, side: str) -> None:
+    step = max(1, 2**18 // vectors.shape[1])
+    for start in range(0, len(vectors), step):
+        sound = vectors[start : start + step].double().abs().amax(1) < LARGEST
+        if not sound.all():
+            raise UserError(
+                f"Row {start + int(sound.byte().argmin())} of the {side} holds NaN, infinity or a value beyond "
+                f"{LARGEST:g}, which cannot be ranked: check the image and the model that gave it."
+            )
+
+
+def require_count(k: int) -> None:
+    if k < 1:
+        raise UserError(f"k is {k}: ask for at least one hit.")

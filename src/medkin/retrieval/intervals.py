@@ -1,0 +1,46 @@
+"""Confidence intervals from a bootstrap over patients, whose items are not independent."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from medkin.errors import UserError
+from medkin.retrieval.hits import TILE, spans
+
+
+@torch.no_grad()
+def bootstrap(
+    statistic: Callable[[Tensor], Tensor], patients: Tensor, draws: int = 1000, seed: int = 0
+) -> tuple[Tensor, Tensor]:
+    """The ends of a 95% percentile interval: float64, of shape () or (M,), and NaN with fewer than two patients.
+
+    `statistic` maps float64 item weights (R, N), how often each item's patient was drawn, to (R,) or (R, M) values.
+    Draws that give NaN are left out.
+    """
+    if draws < 1:
+        raise UserError(f"draws is {draws}: a bootstrap needs at least one, and 1000 is usual.")
+    distinct, owners = patients.unique(return_inverse=True)
+    count = len(distinct)
+    generator = torch.Generator().manual_seed(seed)
+    with torch.autocast(patients.device.type, enabled=False):
+        if count < 2:
+            shape = statistic(patients.new_ones(1, len(patients), dtype=torch.float64))[0]
+            unknown = torch.full_like(shape, torch.nan, dtype=torch.float64)
+            return unknown, unknown.clone()
+        values = []
+        for span in spans(draws, TILE // len(patients)):
+            drawn = torch.randint(count, (span.stop - span.start, count), generator=generator).to(patients.device)
+            times = torch.zeros_like(drawn, dtype=torch.float64).scatter_(1, drawn, 1.0, reduce="add")
+            values.append(statistic(times[:, owners]).double())
+    every = torch.cat(values)
+    return every.nanquantile(0.025, dim=0), every.nanquantile(0.975, dim=0)
+
+
+def mean_interval(values: Tensor, patients: Tensor, draws: int = 1000, seed: int = 0) -> tuple[Tensor, Tensor]:
+    """The interval of the mean of (N,) or (N, M) values, one row an item, leaving out NaN."""
+    patients = patients.to(values.device)
+    known = ~values.isnan()
+    scored = known if known.ndim == 1 else known.any(1)
+    totals, counts = values.double().where(known, 0)[scored], known[scored].double()
+    return bootstrap(lambda weights: (weights @ totals) / (weights @ counts), patients[scored], draws, seed)

@@ -1,0 +1,127 @@
+"""How a model orders a gallery: a measure or a late fusion, perhaps with the predicted group first."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from medkin.errors import UserError
+from medkin.retrieval.hits import TILE, Hits, best_first, no_hits, spans, tiled_top_k, without_own_patient
+from medkin.retrieval.inputs import Embedded, checked, require_count, require_finite
+from medkin.retrieval.measures import MEASURES, measure_name
+from medkin.retrieval.search import all_scores, best_among
+
+
+class Block(NamedTuple):
+    """One descriptor's run of values, its weight, and the mean and deviation of its distances in training."""
+
+    width: int
+    weight: float
+    mean: float
+    std: float
+
+    def scores(self, queries: Tensor, gallery: Tensor) -> Tensor:
+        z = (-all_scores(queries, gallery, MEASURES["euclidean"]) - self.mean) / self.std
+        return self.weight / (1 + ((z / 3 + 1) / 2).clamp_(0, 1))
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """With `blocks`, their late fusion takes the place of `measure`."""
+
+    measure: str = "rdbsm"
+    blocks: tuple[Block, ...] = ()
+    group_first: bool = False
+
+    def __post_init__(self) -> None:
+        blocks = tuple(Block(int(width), *map(float, numbers)) for width, *numbers in self.blocks)
+        for block in blocks:
+            if not (block.width > 0 and block.std > 0 and torch.tensor(block, dtype=torch.float64).isfinite().all()):
+                raise UserError(f"{block} cannot rank: give finite numbers, with a width and a std above 0.")
+        object.__setattr__(self, "measure", measure_name(self.measure))
+        object.__setattr__(self, "blocks", blocks)
+
+    @property
+    def name(self) -> str:
+        return "late_fusion" if self.blocks else self.measure
+
+    def to_dict(self) -> dict[str, Any]:
+        blocks = [block._asdict() for block in self.blocks]
+        return {"measure": self.measure, "blocks": blocks, "group_first": self.group_first}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Ranking":
+        return cls(**{**values, "blocks": tuple(Block(**block) for block in values.get("blocks", ()))})
+
+    def top_k(self, queries: Embedded, gallery: Embedded, k: int = 10) -> Hits:
+        """Scores and rows, both (Q, min(k, N)), never of the query's own patient. An empty place is -inf and -1."""
+        require_count(k)
+        queries, gallery = self._checked(queries, gallery)
+        everything = torch.arange(len(gallery.embeddings), device=gallery.embeddings.device)
+        k = min(k, len(everything))
+        if self.blocks:
+            require_finite(gallery.embeddings, "gallery")
+        if queries.groups is None or gallery.groups is None:
+            return self._best_among(queries, gallery, k, everything)
+        scores, rows = no_hits(queries.embeddings, k)
+        for group in queries.groups.unique():
+            members, inside = (queries.groups == group).nonzero()[:, 0], gallery.groups == group
+            scores[members], rows[members] = self._best_among(queries.take(members), gallery, k, everything[inside])
+            short = members[(rows[members] < 0).any(1)]
+            if len(short):
+                more_scores, more_rows = self._best_among(queries.take(short), gallery, k, everything[~inside])
+                both = torch.cat([rows[short], more_rows], 1)
+                filled = (both < 0).argsort(dim=1, stable=True)[:, :k]
+                scores[short] = torch.cat([scores[short], more_scores], 1).gather(1, filled)
+                rows[short] = both.gather(1, filled)
+        return scores, rows
+
+    def whole_orders(self, queries: Embedded, gallery: Embedded) -> Iterator[tuple[slice, Tensor]]:
+        """For a few queries at a time, the rows that `top_k` gives when k is the whole gallery."""
+        queries, gallery = self._checked(queries, gallery)
+        require_finite(gallery.embeddings, "gallery")
+        for span in spans(len(queries.embeddings), TILE // max(gallery.embeddings.shape)):
+            some = queries.take(span)
+            scores = without_own_patient(self._scores(some.embeddings, gallery.embeddings), some, gallery)
+            rows = best_first(scores)
+            rows.masked_fill_(scores.isinf().gather(1, rows), -1)
+            if some.groups is not None and gallery.groups is not None:
+                later = (gallery.groups[rows] != some.groups[:, None]) | (rows < 0)
+                rows = rows.gather(1, later.argsort(dim=1, stable=True))
+            yield span, rows
+
+    def _checked(self, queries: Embedded, gallery: Embedded) -> tuple[Embedded, Embedded]:
+        """Both sides, with `groups` only if they count."""
+        queries, gallery = checked(queries, gallery)
+        require_finite(queries.embeddings, "queries")
+        if self.blocks:
+            require_widths([block.width for block in self.blocks], gallery.embeddings)
+        if not self.group_first:
+            return queries._replace(groups=None), gallery._replace(groups=None)
+        if queries.groups is None or gallery.groups is None:
+            raise UserError("group_first needs a predicted class for every item: use a model that classifies.")
+        return queries, gallery
+
+    def _scores(self, queries: Tensor, gallery: Tensor) -> Tensor:
+        if not self.blocks:
+            return all_scores(queries, gallery, MEASURES[self.measure])
+        widths = [block.width for block in self.blocks]
+        scores = queries.new_zeros(len(queries), len(gallery), dtype=torch.float64)
+        for block, x, y in zip(self.blocks, queries.split(widths, 1), gallery.split(widths, 1), strict=True):
+            scores += block.scores(x, y)
+        return scores
+
+    def _best_among(self, queries: Embedded, gallery: Embedded, k: int, among: Tensor) -> Hits:
+        if self.blocks:
+            return tiled_top_k(self._scores, queries, gallery, k, among)
+        return best_among(queries, gallery, k, among, MEASURES[self.measure])
+
+
+def require_widths(widths: list[int], embeddings: Tensor) -> None:
+    if sum(widths) != embeddings.shape[1]:
+        raise UserError(
+            f"The blocks' widths {widths} add up to {sum(widths)}, but the embeddings have {embeddings.shape[1]} "
+            "values: rank with the blocks of the model that made them."
+        )
