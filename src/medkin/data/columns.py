@@ -1,0 +1,108 @@
+"""Table columns, such as age, as numbers for the fusion."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from medkin.data.cells import is_number, spelling
+from medkin.errors import UserError
+
+PREFIX = "column:"
+MAX_CATEGORIES = 32
+# Being missing gives the label away if it goes with a class this strongly, and chance would seldom do the same.
+LEAKY_GAP = 0.5
+LEAKY_CHANCE = 0.05
+
+Coding = dict[str, dict[str, Any]]
+
+
+def fit_columns(training_items: pd.DataFrame) -> Coding:
+    """How to encode each `column:<name>`, as plain values: a mean and a deviation, or categories and their shares.
+
+    A missing value becomes the training mean, with no flag, so that the model has as little as possible to tell it by.
+    """
+    cases = _cases(training_items)
+    coding: Coding = {}
+    for header in cases.columns[cases.columns.str.startswith(PREFIX)]:
+        name, cells = header.removeprefix(PREFIX), cases[header].dropna()
+        if cells.empty:
+            raise UserError(f"--data.columns {name} has no value for any training item. Fill it in, or leave it out.")
+        _refuse_telling_gaps(name, cases[header].isna(), cases["label"])
+        if all(map(is_number, cells.unique())):
+            numbers = cells.astype(float)
+            coding[name] = {"mean": float(numbers.mean()), "deviation": float(numbers.std(ddof=0)) or 1.0}
+            continue
+        shares = cells.map(spelling).value_counts(normalize=True).sort_index()
+        if len(shares) > MAX_CATEGORIES or len(shares) == len(cells) > 4:
+            raise UserError(
+                f"--data.columns {name} has {len(shares):,} categories in {len(cells):,} training cases, too many to "
+                f"learn from. Group them into at most {MAX_CATEGORIES} that recur, or leave it out."
+            )
+        coding[name] = {"categories": shares.index.tolist(), "shares": shares.tolist()}
+    return coding
+
+
+def column_names(coding: Coding) -> list[str]:
+    """The name of each number that `encode_columns` gives."""
+    return [
+        name if category is None else f"{name}={category}"
+        for name, code in coding.items()
+        for category in code.get("categories", [None])
+    ]
+
+
+def encode_columns(items: pd.DataFrame, coding: Coding) -> Tensor:
+    """float32 (N, F): numbers standardised and categories one-hot. A category not met in training counts as missing."""
+    blocks = [np.empty((len(items), 0))]
+    for name, code in coding.items():
+        if PREFIX + name not in items:
+            raise UserError(f"The model takes the column {name} as an input. Give a --data.table that has it.")
+        # A missing cell has the position -1, which picks the last row.
+        positions, cells = pd.factorize(items[PREFIX + name])
+        if "categories" in code:
+            one_hot = dict(zip(code["categories"], np.eye(len(code["categories"])), strict=True))
+            rows = [*(one_hot.get(spelling(cell), code["shares"]) for cell in cells), code["shares"]]
+        elif text := [cell for cell in cells if not is_number(cell)]:
+            raise UserError(
+                f"The column {name} holds {text[0]!r}, but was numeric in training. Write a number or leave it blank."
+            )
+        else:
+            rows = [*([(float(cell) - code["mean"]) / code["deviation"]] for cell in cells), [0.0]]
+        blocks.append(np.array(rows)[positions])
+    return torch.from_numpy(np.hstack(blocks)).float()
+
+
+def _cases(items: pd.DataFrame) -> pd.DataFrame:
+    """A volume's slices repeat one row of the table, and count once."""
+    if "source" not in items:
+        return items
+    return items.drop_duplicates(["source", "label", *items.columns[items.columns.str.startswith(PREFIX)]])
+
+
+def _refuse_telling_gaps(name: str, missing: pd.Series, labels: pd.Series) -> None:
+    counts = pd.crosstab(labels, missing)
+    if min(counts.shape) < 2:
+        return
+    from scipy.stats import fisher_exact
+
+    totals = counts.sum()
+    findings = []
+    for label, inside in counts.iterrows():
+        outside = totals - inside
+        gap = inside[True] / inside.sum() - outside[True] / outside.sum()
+        chance = fisher_exact([inside.tolist(), outside.tolist()]).pvalue * (len(counts) - 1)
+        if abs(gap) == 1 or (abs(gap) >= LEAKY_GAP and chance < LEAKY_CHANCE):
+            findings.append(
+                (
+                    gap,
+                    f"{inside[True]} of {inside.sum()} training cases of {label}, and {outside[True]} of {outside.sum()} others",
+                )
+            )
+    if findings:
+        raise UserError(
+            f"--data.columns {name} is missing for {max(findings)[1]}, so its absence gives the label away. "
+            "Fill it in, or leave it out."
+        )

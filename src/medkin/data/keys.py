@@ -1,0 +1,129 @@
+"""The names by which a table's cell can point at sources or slices."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from medkin.data.cells import is_missing
+from medkin.data.tables import plain
+from medkin.imaging.source import Source
+
+EXTENSION = re.compile(r"\.(nii\.gz|[a-z][a-z0-9]{1,4})$")
+# The editions of 2017 to 2019 give a case the same name after the year.
+EARLY_BRATS = re.compile(r"\bbrats1[789]_")
+IDENTIFIER = re.compile(r"id$|patient|subject|case|accession|mrn|name$|file|path|image|study|series")
+
+
+class Match(NamedTuple):
+    """What one cell names.
+
+    Attributes:
+        sources: Positions in the list of sources.
+        shared: The name is one that sources rightly share, such as a patient's. Otherwise several are an ambiguity.
+        slice: The slice's number, if the cell is a slice's id.
+        folder: The folders that the cell has ahead of the source's own relative path.
+    """
+
+    sources: Sequence[int]
+    shared: bool = False
+    slice: int | None = None
+    folder: str = ""
+
+
+def fold(name: str) -> str:
+    """A name as it is compared, since Windows and macOS keep neither the slash, the letter case nor the accents' form."""
+    name = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").removeprefix("./").rstrip("/")
+    return EARLY_BRATS.sub("brats18_", name) if "brats1" in name else name
+
+
+def is_identifier(header: str) -> bool:
+    return bool(IDENTIFIER.search(plain(header)))
+
+
+class Keys:
+    """Finds sources by name in constant time, and learns further names from the tables already joined."""
+
+    def __init__(self, sources: list[Source], patients: list[str | None]) -> None:
+        self.sources = sources
+        self._ids = {source.id: i for i, source in enumerate(sources)}
+        self._paths: dict[str, list[int]] = defaultdict(list)
+        self._endings: dict[str, list[int]] = defaultdict(list)
+        self._shared: dict[str, list[int]] = defaultdict(list)
+        self._case_numbers: dict[str, list[int]] = defaultdict(list)
+        self._links: dict[str, dict[str, list[int]]] = defaultdict(dict)
+        self._has_volumes = any(source.kind != "picture" for source in sources)
+        for i, (source, patient) in enumerate(zip(sources, patients, strict=True)):
+            path = fold(source.id)
+            for name in {path, EXTENSION.sub("", path)}:
+                self._paths[name].append(i)
+                while name := name.partition("/")[2]:
+                    self._endings[name].append(i)
+            for name in {fold(name) for name in (*source.aliases, patient) if name}:
+                self._shared[name].append(i)
+                if source.kind == "brats" and name.isdecimal():
+                    self._case_numbers[name.lstrip("0")].append(i)
+            if patient:
+                self._links["patient"].setdefault(fold(patient), []).append(i)
+
+    def learn(self, role: str, names: Iterable[tuple[str, Match]]) -> None:
+        """Keep an identifier column of a joined table, so that another table can join through it."""
+        found: dict[str, set[int]] = defaultdict(set)
+        for name, match in names:
+            if not is_missing(name):
+                found[fold(name)].update(match.sources)
+        links = self._links[role]
+        for name, sources in found.items():
+            links[name] = sorted(sources.union(links.get(name, ())))
+
+    def match(self, role: str, cells: Iterable[str]) -> dict[str, Match]:
+        """The distinct cells of one column that name something. `role` is `patient` or the column's plain header."""
+        cells = [cell for cell in dict.fromkeys(cells) if cell]
+        # Patient 7 is not the file 7.png where patients are known.
+        if role == "patient" and (patients := self._linked(cells, role)):
+            return patients
+        matches = {cell: match for cell in cells if (match := self._find(cell))}
+        return self._by_case_number(cells) | matches if "brats" in role else matches
+
+    def match_through_links(self, role: str, cells: Iterable[str]) -> dict[str, Match]:
+        """As `match`, by learnt names. Bare numbers link only columns of one name, since any two counters overlap."""
+        cells = list(dict.fromkeys(cells))
+        if same := self._linked(cells, role):
+            return same
+        words = [cell for cell in cells if not cell.isdecimal()]
+        return max((self._linked(words, other) for other in self._links), key=len, default={})
+
+    def _linked(self, cells: list[str], role: str) -> dict[str, Match]:
+        links = self._links.get(role)
+        return {cell: Match(found, True) for cell in cells if (found := links.get(fold(cell)))} if links else {}
+
+    def _by_case_number(self, cells: list[str]) -> dict[str, Match]:
+        """Excel saves BraTS21ID's 00002 as 2. Under any other header, 2 is not 00002."""
+        numbers = self._case_numbers
+        return {cell: Match(numbers[cell.lstrip("0")], True) for cell in cells if cell.lstrip("0") in numbers}
+
+    def _find(self, cell: str) -> Match | None:
+        if cell in self._ids:
+            return Match((self._ids[cell],))
+        name = fold(cell)
+        if match := self._by_path(name):
+            return match
+        if name in self._shared:
+            return Match(self._shared[name], True)
+        if self._has_volumes:
+            volume, _, number = name.rpartition("/")
+            if number.isdecimal() and len(number) < 10 and (match := self._by_path(volume)):
+                return match._replace(slice=int(number))
+        return None
+
+    def _by_path(self, name: str) -> Match | None:
+        if name in self._paths:
+            return Match([*self._paths[name], *self._endings[name]] if name in self._endings else self._paths[name])
+        if name in self._endings:
+            return Match(self._endings[name])
+        rest = name
+        while rest := rest.partition("/")[2]:
+            if rest in self._paths:
+                return Match(self._paths[rest], folder=name[: -len(rest) - 1])
+        return None
