@@ -4,9 +4,13 @@ import math
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from typing import TypeVar
 
+from medkin.console import listing
 from medkin.data.tables import COMMA_NUMBER, GROUPED, Table
 from medkin.spreadsheet import NUMBER
+
+Key = TypeVar("Key")
 
 MISSING = {"", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "-", "–", "—", "?", "."}
 
@@ -49,10 +53,16 @@ def spelling(text: str) -> str:
     return text[:-2] if text.endswith(".0") and is_number(text) else text
 
 
-def usual_spellings(texts: Iterable[str]) -> dict[str, str]:
-    """Each text's commonest spelling."""
-    counts = Counter(texts)
+def with_usual_spellings(values: dict[Key, str], what: str) -> tuple[dict[Key, str], list[str]]:
+    """Each value in its commonest spelling, and a note if that changes any."""
+    counts = Counter(values.values())
     usual: dict[str, str] = {}
+    changes = {}
     for text in sorted(counts, key=lambda text: (-counts[text], len(text), text)):
-        usual.setdefault(spelling(text), text)
-    return {text: usual[spelling(text)] for text in counts}
+        if (first := usual.setdefault(spelling(text), text)) != text:
+            changes[text] = first
+    if not changes:
+        return values, []
+    examples = listing(f"{text!r} as {first!r}" for text, first in changes.items())
+    note = f"{what} that differ only in how they are typed count as one: {examples}."
+    return {key: changes.get(text, text) for key, text in values.items()}, [note]

@@ -13,8 +13,8 @@ from medkin.errors import UserError
 PREFIX = "column:"
 MAX_CATEGORIES = 32
 # Being missing gives the label away if it goes with a class this strongly, and chance would seldom do the same.
-LEAKY_GAP = 0.5
-LEAKY_CHANCE = 0.05
+LEAKY_GAP = 0.25
+LEAKY_CHANCE = 0.01
 
 Coding = dict[str, dict[str, Any]]
 
@@ -94,13 +94,10 @@ def _refuse_telling_gaps(name: str, missing: pd.Series, labels: pd.Series) -> No
         outside = totals - inside
         gap = inside[True] / inside.sum() - outside[True] / outside.sum()
         chance = fisher_exact([inside.tolist(), outside.tolist()]).pvalue * (len(counts) - 1)
-        if abs(gap) == 1 or (abs(gap) >= LEAKY_GAP and chance < LEAKY_CHANCE):
-            findings.append(
-                (
-                    gap,
-                    f"{inside[True]} of {inside.sum()} training cases of {label}, and {outside[True]} of {outside.sum()} others",
-                )
-            )
+        # A class with no value at all is refused however few its cases, since the model can learn just that.
+        if (not inside[False] and gap >= 0.5) or (abs(gap) >= LEAKY_GAP and chance < LEAKY_CHANCE):
+            here, elsewhere = (f"{part[True]:,} of {part.sum():,}" for part in (inside, outside))
+            findings.append((gap, f"{here} training cases of {label}, and {elsewhere} others"))
     if findings:
         raise UserError(
             f"--data.columns {name} is missing for {max(findings)[1]}, so its absence gives the label away. "

@@ -15,7 +15,7 @@ Place = tuple[int, int | None]
 Values = dict[Place, str]
 
 
-@dataclass
+@dataclass(eq=False)
 class Joined:
     """A table, the column that it joins on if any does, and each row's match."""
 
@@ -31,7 +31,8 @@ class Joined:
         table, rows = self.table, len(self.matches)
         if self.key is None:
             return f"{table.name}: none of its {rows:,} rows names a file or case here, so it is not used."
-        line = f"{table.name}: {rows - self.unmatched:,} of {rows:,} rows match on {table.headers[self.key] or 'row names'}"
+        header = table.headers[self.key] or "row names"
+        line = f"{table.name}: {rows - self.unmatched:,} of {rows:,} rows match on {header}"
         strays = [
             cell or "a blank" for cell, match in zip(table.columns[self.key], self.matches, strict=True) if not match
         ]
@@ -139,7 +140,7 @@ def join(
         if len(tables) > 1:
             for i, role in roles.items():
                 if is_identifier(role) or (id_column and role == plain(id_column)):
-                    keys.learn(role, (pair for pair in zip(table.columns[i], joined.matches, strict=True) if pair[1]))  # type: ignore[misc]
+                    keys.learn(role, table.columns[i], joined.matches)
         return True
 
     # Tables keyed by file go first, as they may say who the patients are.

@@ -33,7 +33,7 @@ class Match(NamedTuple):
 
 
 def fold(name: str) -> str:
-    """A name as it is compared, since Windows and macOS keep neither the slash, the letter case nor the accents' form."""
+    """A name as it is compared, since systems differ in slashes, letter case and how they store accents."""
     name = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").removeprefix("./").rstrip("/")
     return EARLY_BRATS.sub("brats18_", name) if "brats1" in name else name
 
@@ -67,11 +67,13 @@ class Keys:
             if patient:
                 self._links["patient"].setdefault(fold(patient), []).append(i)
 
-    def learn(self, role: str, names: Iterable[tuple[str, Match]]) -> None:
+    def learn(self, role: str, names: Sequence[str], matches: list[Match | None]) -> None:
         """Keep an identifier column of a joined table, so that another table can join through it."""
         found: dict[str, set[int]] = defaultdict(set)
-        for name, match in names:
-            if not is_missing(name):
+        seen = set()  # Rows that repeat one patient's match need only one visit.
+        for name, match in zip(names, matches, strict=True):
+            if match and not is_missing(name) and (name, id(match)) not in seen:
+                seen.add((name, id(match)))
                 found[fold(name)].update(match.sources)
         links = self._links[role]
         for name, sources in found.items():
@@ -111,6 +113,8 @@ class Keys:
             return match
         if name in self._shared:
             return Match(self._shared[name], True)
+        if name.endswith(".0") and name[:-2].isdecimal():  # pandas writes whole numbers so in a column with gaps.
+            return self._find(name[:-2])
         if self._has_volumes:
             volume, _, number = name.rpartition("/")
             if number.isdecimal() and len(number) < 10 and (match := self._by_path(volume)):

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from medkin.console import listing
-from medkin.data.cells import is_missing, numeric_cells, read_number, spelling, usual_spellings
+from medkin.data.cells import is_missing, numeric_cells, read_number, spelling, with_usual_spellings
 from medkin.data.join import Column, Joined, Values, find_columns, gather
 from medkin.data.options import DataOptions
 from medkin.data.tables import Table, plain
@@ -65,7 +65,7 @@ def find_target(options: DataOptions, sources: list[Source], tables: list[Joined
             raise UserError(
                 "Folders give classes, not numbers. Drop --data.task, or name a table's column as --data.target."
             )
-        return _with_usual_spellings(Target(name or "label", folders))
+        return _merge_spellings(Target(name or "label", folders))
     return None
 
 
@@ -98,7 +98,7 @@ def _from_columns(name: str, columns: list[Column], options: DataOptions) -> Tar
             target.notes.append(f"{name} is read as a number to predict. For classes, set --data.task classification.")
         return target
     _refuse_several_labels(target, options.classes)
-    return _with_usual_spellings(target)
+    return _merge_spellings(target)
 
 
 def _is_quantity(kind: str, columns: list[Column]) -> bool:
@@ -132,10 +132,7 @@ def _refuse_several_labels(target: Target, classes: list[str] | None) -> None:
                 )
 
 
-def _with_usual_spellings(target: Target) -> Target:
-    values = target.values or {}
-    usual = usual_spellings(values.values())
-    if merged := [f"{label!r} as {usual[label]!r}" for label in sorted(usual) if label != usual[label]]:
-        target.values = {place: usual[label] for place, label in values.items()}
-        target.notes.append(f"Labels that differ only in how they are typed are one class: {listing(merged)}.")
+def _merge_spellings(target: Target) -> Target:
+    target.values, notes = with_usual_spellings(target.values or {}, "Labels")
+    target.notes += notes
     return target
