@@ -4,9 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from medkin.errors import UserError
+from medkin.imaging.pixels import chunks
 
-# Pixels described at once. A CPU is quickest while the working set fits its cache; a GPU needs enough work to fill it.
-CPU_CHUNK, ACCELERATOR_CHUNK = 2**17, 2**23
 ROUNDING = 1e-3  # how far resampling may carry a value outside [0, 1]
 
 
@@ -25,30 +24,13 @@ class Descriptor(nn.Module):
 
     def forward(self, images: Tensor, mask: Tensor | None = None) -> Tensor:
         """The mask is (B, 1, H, W) or (B, H, W), and non-zero inside the region."""
-        self.check(images)
+        check_images(type(self).__name__, images)
         mask = None if mask is None else self._region(mask, images)
-        pixels = CPU_CHUNK if images.device.type == "cpu" else ACCELERATOR_CHUNK
-        step = max(1, pixels // (images.shape[2] * images.shape[3]))
         values = images.new_empty(len(images), len(self.names), dtype=torch.float32)
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
-            for start in range(0, len(images), step):
-                rows = slice(start, start + step)
+            for rows in chunks(images):
                 values[rows] = self.describe(images[rows].float().contiguous(), None if mask is None else mask[rows])
         return values
-
-    def check(self, images: Tensor) -> None:
-        """Refuse, by name, anything but a batch of grey or RGB images in [0, 1]."""
-        name, shape = type(self).__name__, tuple(images.shape)
-        if images.ndim != 4 or 0 in shape[1:]:
-            raise UserError(f"{name} takes a batch of images (B, C, H, W), not {shape}: add the missing axes.")
-        if shape[1] not in (1, 3):
-            raise UserError(f"{name} takes 1 or 3 channels, not {shape[1]}: describe each channel as a grey image.")
-        if not images.is_floating_point():
-            raise UserError(f"{name} takes floats in [0, 1], not {images.dtype}: divide by the largest possible value.")
-        if len(images):
-            low, high = (value.item() for value in images.detach().aminmax())
-            if not (low >= -ROUNDING and high <= 1 + ROUNDING):
-                raise UserError(f"{name} takes values in [0, 1], but these run from {low:g} to {high:g}: rescale them.")
 
     def _region(self, mask: Tensor, images: Tensor) -> Tensor:
         batch, _, height, width = images.shape
@@ -58,3 +40,18 @@ class Descriptor(nn.Module):
                 f"give one of ({batch}, 1, {height}, {width})."
             )
         return mask.to(images.device).bool().reshape(batch, 1, height, width)
+
+
+def check_images(name: str, images: Tensor) -> None:
+    """Refuse, by name, anything but a batch of grey or RGB images in [0, 1]."""
+    shape = tuple(images.shape)
+    if images.ndim != 4 or 0 in shape[1:]:
+        raise UserError(f"{name} takes a batch of images (B, C, H, W), not {shape}: add the missing axes.")
+    if shape[1] not in (1, 3):
+        raise UserError(f"{name} takes 1 or 3 channels, not {shape[1]}: describe each channel as a grey image.")
+    if not images.is_floating_point():
+        raise UserError(f"{name} takes floats in [0, 1], not {images.dtype}: divide by the largest possible value.")
+    if len(images):
+        low, high = (value.item() for value in images.detach().aminmax())
+        if not (low >= -ROUNDING and high <= 1 + ROUNDING):
+            raise UserError(f"{name} takes values in [0, 1], but these run from {low:g} to {high:g}: rescale them.")

@@ -1,6 +1,5 @@
 """Grey images and grey levels, defined once for descriptors and regions."""
 
-import torch
 from torch import Tensor
 
 
@@ -15,6 +14,7 @@ def to_grey(images: Tensor) -> Tensor:
     return green + 0.2125 * (red - green) + 0.0721 * (blue - green)
 
 
-def quantise(values: Tensor, levels: int) -> Tensor:
-    """Cut [0, 1] into equal bins, as int32. With 256 levels, v / 255 falls in bin v."""
-    return (values * levels).clamp_(0, levels - 1).to(torch.int32)
+def quantise(values: Tensor, levels: int = 256) -> Tensor:
+    """[0, 1] → int32 levels: round to 8 bits as scikit-image does, then merge runs of 256 / `levels` values."""
+    byte = (values * 255).round_().clamp_(0, 255).int()
+    return byte if levels == 256 else byte.mul_(levels).bitwise_right_shift_(8)

@@ -1,0 +1,139 @@
+"""Haralick's properties of the symmetric grey-level co-occurrence matrix."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from medkin.errors import UserError
+from medkin.features.descriptor import Descriptor
+from medkin.features.hsv import HSV_CHANNELS, to_hsv
+from medkin.imaging.grey import quantise, to_grey
+from medkin.imaging.pixels import histogram
+
+PROPERTIES = (
+    "contrast",
+    "correlation",
+    "energy",
+    "homogeneity",
+    "asm",
+    "dissimilarity",
+    "entropy",
+    "inverse_difference",
+)
+SYNONYMS = {"ASM": "asm", "uniformity": "asm"}
+CHANNELS = {"grey": ("",), "hsv": HSV_CHANNELS, "rgb": ("red", "green", "blue")}
+
+
+class GLCM(Descriptor):
+    """Co-occurrence properties of each channel, averaged over the angles, which are in degrees.
+
+    A pair counts if both of its pixels are in the mask. `homogeneity` weighs a pair by 1 / (1 + (i − j)²), and
+    `inverse_difference` by 1 / (1 + |i − j|).
+    """
+
+    def __init__(
+        self,
+        levels: int = 32,
+        properties: Sequence[str] = ("contrast", "correlation", "energy", "homogeneity"),
+        angles: Sequence[float] = (0, 45, 90, 135),
+        distance: int = 1,
+        channels: str = "grey",
+    ) -> None:
+        super().__init__()
+        self.properties = [SYNONYMS.get(name, name) for name in properties]
+        if not properties or len(set(self.properties) & set(PROPERTIES)) < len(properties):
+            raise UserError(f"GLCM got properties={properties}: list some of {', '.join(PROPERTIES)}, each once.")
+        if not 2 <= levels <= 256:
+            raise UserError(f"GLCM got levels={levels}: choose from 2 to 256.")
+        if distance < 1 or not angles:
+            raise UserError(f"GLCM got distance={distance} and angles={angles}: give at least 1 pixel and one angle.")
+        if channels not in CHANNELS:
+            raise UserError(f"GLCM got channels={channels!r}: choose from {', '.join(CHANNELS)}.")
+        self.levels, self.channels = levels, channels
+        self.offsets = [
+            (round(distance * math.sin(angle)), round(distance * math.cos(angle)))
+            for angle in map(math.radians, angles)
+        ]
+        prefixes = [f"glcm_{channel}".rstrip("_") for channel in CHANNELS[channels]]
+        self.names = [f"{prefix}_{name.lower()}" for prefix in prefixes for name in properties]
+
+    def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
+        if self.channels == "rgb":
+            planes = images.expand(-1, 3, -1, -1)
+        else:
+            planes = to_hsv(images) if self.channels == "hsv" else to_grey(images)
+        if mask is not None:
+            mask = mask.expand_as(planes).flatten(0, 1)
+        levels = quantise(planes, self.levels).flatten(0, 1)
+        values = []
+        for offset in self.offsets:
+            pairs = Pairs(_count(levels, self.levels, offset, mask))
+            values.append(torch.stack([getattr(pairs, name)() for name in self.properties], dim=1))
+        return torch.stack(values).mean(0).reshape(len(images), -1)
+
+
+def _count(levels: Tensor, size: int, offset: tuple[int, int], mask: Tensor | None) -> Tensor:
+    first, second = _overlap(levels, *offset)
+    cells = torch.minimum(first, second).add_((first - second).abs_(), alpha=size)
+    both = None if mask is None else torch.logical_and(*_overlap(mask, *offset))
+    return histogram(cells, size * size, both).double().view(-1, size, size)
+
+
+def _overlap(planes: Tensor, down: int, right: int) -> tuple[Tensor, Tensor]:
+    """The pixels that have a neighbour at the offset, and those neighbours."""
+
+    def kept(step: int) -> slice:
+        return slice(None, -step) if step > 0 else slice(-step, None)
+
+    return planes[:, kept(down), kept(right)], planes[:, kept(-down), kept(-right)]
+
+
+class Pairs:
+    """A co-occurrence matrix folded along its diagonal, as counts (B, |i − j|, min(i, j)), with a method a property.
+
+    Folding makes the matrix symmetric at no cost, and most properties then need only the sums of its rows.
+    """
+
+    def __init__(self, counts: Tensor) -> None:
+        self.counts = counts
+        self.steps = torch.arange(counts.shape[1], dtype=counts.dtype, device=counts.device)
+        self.by_gap = counts.sum(2)
+        self.total = self.by_gap.sum(1).clamp(min=1)
+
+    def contrast(self) -> Tensor:
+        return self._mean(self.steps**2)
+
+    def dissimilarity(self) -> Tensor:
+        return self._mean(self.steps)
+
+    def homogeneity(self) -> Tensor:
+        return self._mean(1 / (1 + self.steps**2))
+
+    def inverse_difference(self) -> Tensor:
+        return self._mean(1 / (1 + self.steps))
+
+    def asm(self) -> Tensor:
+        # A count off the diagonal is shared between two cells of the whole matrix.
+        squares = torch.linalg.vector_norm(self.counts, dim=2).square()
+        return (squares.sum(1) + squares[:, 0]) / (2 * self.total**2)
+
+    def energy(self) -> Tensor:
+        return self.asm().sqrt()
+
+    def entropy(self) -> Tensor:
+        surprise = (self.total[:, None, None] / self.counts.clamp(min=1)).log2_()
+        return (surprise.mul_(self.counts).sum((1, 2)) / self.total + self._mean(self.steps.sign())) * math.log(2)
+
+    def correlation(self) -> Tensor:
+        """From the variances of i + j and i − j. It is 1 where no pair differs, as in scikit-image."""
+        lows, gaps = self.counts @ self.steps, self.steps
+        contrast = self.contrast()
+        mean = 2 * lows.sum(1) / self.total + self.dissimilarity()
+        square = 4 * (self.counts.sum(1) @ self.steps**2 + lows @ gaps) / self.total + contrast
+        variance = square - mean**2
+        return torch.where(contrast > 0, (variance - contrast) / (variance + contrast), 1)
+
+    def _mean(self, weights: Tensor) -> Tensor:
+        return self.by_gap @ weights / self.total

@@ -1,0 +1,56 @@
+"""Histograms of oriented gradients, on a fixed grid of cells."""
+
+import itertools
+
+import torch
+from torch import Tensor
+
+from medkin.errors import UserError
+from medkin.features.descriptor import Descriptor
+from medkin.features.orientation import orientation_bins
+from medkin.imaging.grey import to_grey
+from medkin.imaging.pixels import as_number
+
+
+class HOG(Descriptor):
+    """Dalal and Triggs's descriptor over `cells` × `cells` cells, in overlapping blocks of 2 × 2 under L2-Hys.
+
+    The cells grow with the image, so that every size gives the same columns.
+    """
+
+    def __init__(self, cells: int = 4, orientations: int = 9) -> None:
+        super().__init__()
+        if not (2 <= cells <= 64 and 2 <= orientations <= 36):
+            raise UserError(f"HOG got cells={cells} and orientations={orientations}: choose 2 to 64 and 2 to 36.")
+        self.cells, self.orientations = cells, orientations
+        places = itertools.product(range(cells - 1), range(cells - 1), range(4), range(orientations))
+        self.names = [f"hog_block{row}_{column}_cell{cell}_bin{index}" for row, column, cell, index in places]
+
+    def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
+        if min(images.shape[2:]) < self.cells:
+            raise UserError(
+                f"HOG needs a pixel for each of its {self.cells}×{self.cells} cells, but the images are "
+                f"{images.shape[2]}×{images.shape[3]}: enlarge them or lower `cells`."
+            )
+        grey = to_grey(images)
+        down, right = torch.zeros_like(grey), torch.zeros_like(grey)
+        torch.sub(grey[:, :, 2:], grey[:, :, :-2], out=down[:, :, 1:-1])
+        torch.sub(grey[..., 2:], grey[..., :-2], out=right[..., 1:-1])
+        magnitude = down.square().addcmul_(right, right).sqrt_()
+        if mask is not None:
+            magnitude *= as_number(mask)
+        bins, votes = self._by_cell(orientation_bins(down, right, self.orientations)), self._by_cell(magnitude)
+        by_row = votes.new_zeros(*votes.shape[:-1], self.orientations).scatter_add_(4, bins.long(), votes)
+        cells = by_row.mean(2) / votes.shape[4]
+        blocks = cells.unfold(1, 2, 1).unfold(2, 2, 1).movedim(3, -1).flatten(3)
+        return _normalise(_normalise(blocks).clamp(max=0.2)).flatten(1)
+
+    def _by_cell(self, plane: Tensor) -> Tensor:
+        """(B, 1, H, W) → (B, cells, cell height, cells, cell width), less the last rows and columns that fill none."""
+        height, width = (size // self.cells for size in plane.shape[2:])
+        whole = plane[:, 0, : self.cells * height, : self.cells * width]
+        return whole.unflatten(2, (self.cells, width)).unflatten(1, (self.cells, height))
+
+
+def _normalise(blocks: Tensor) -> Tensor:
+    return blocks / (blocks.square().sum(-1, keepdim=True) + 1e-10).sqrt()

@@ -1,0 +1,55 @@
+"""The position, size and outline of a region."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from medkin.features.descriptor import Descriptor
+from medkin.features.moments import centre_and_variance
+from medkin.imaging.pixels import as_number, histogram, neighbour_sums
+from medkin.imaging.regions import OtsuRegion
+
+# The outline that a border pixel stands for, by its numbers of border neighbours (at its sides, at its corners):
+# the estimator that scikit-image's `perimeter` uses.
+OUTLINE = {
+    **{(sides, corners): 1.0 for sides in (2, 3) for corners in (0, 1, 2)},
+    **dict.fromkeys([(0, 2), (1, 3)], math.sqrt(2)),
+    **dict.fromkeys([(1, 1), (1, 2)], (1 + math.sqrt(2)) / 2),
+}
+
+
+class RegionShape(Descriptor):
+    """Centroid, area and perimeter in pixels, and eccentricity, of the mask or else of `OtsuRegion`'s region.
+
+    The region is measured as one, however many pieces it has.
+    """
+
+    outline: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names = [f"shape_{name}" for name in ("centroid_x", "centroid_y", "area", "perimeter", "eccentricity")]
+        self.region = OtsuRegion()
+        lengths = [OUTLINE.get((sides, corners), 0.0) for sides in range(5) for corners in range(5)]
+        self.register_buffer("outline", torch.tensor(lengths), persistent=False)
+
+    def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
+        region = (self.region(images) if mask is None else mask)[:, 0]
+        inside = as_number(region, torch.float64)
+        area = inside.sum((1, 2))
+        x, xx = centre_and_variance(inside.sum(1))
+        y, yy = centre_and_variance(inside.sum(2))
+        rows, columns = (torch.arange(size, device=images.device) for size in region.shape[1:])
+        products = (rows - y[:, None])[:, None] @ inside @ (columns - x[:, None])[..., None]
+        # The eigenvalues of the covariance are (xx + yy ± gap) / 2, and eccentricity² is 1 − minor / major.
+        gap = torch.hypot(xx - yy, 2 * products.flatten() / area.clamp(min=1))
+        eccentricity = (2 * gap / (xx + yy + gap).clamp(min=1e-12)).sqrt()
+        return torch.stack([x, y, area, self._perimeter(region), eccentricity], dim=1)
+
+    def _perimeter(self, region: Tensor) -> Tensor:
+        sides, _ = neighbour_sums(region.view(torch.uint8))
+        border = region & (4 - sides).bool()
+        sides, corners = neighbour_sums(border.view(torch.uint8))
+        kinds = corners.add_(sides, alpha=5).int()
+        return (histogram(kinds, len(self.outline), border) * self.outline.double()).sum(1)
