@@ -1,30 +1,70 @@
-"""From a file, a series or a case to tensors. Every command reads through here."""
+"""From a file, a series or a case to tensors. Every command reads through here, from any number of threads."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from medkin.errors import UserError
-from medkin.imaging.formats import reading, sniff
-from medkin.imaging.intensity import to_unit
-from medkin.imaging.raster import read_raster
+from medkin.imaging.formats import reading
+from medkin.imaging.intensity import Stored, to_unit
+from medkin.imaging.readers import read, read_mask
 from medkin.imaging.source import Decoded, Intensity, Source
 
 
 def load_image(path: str | Path, intensity: Intensity = "viewer") -> Tensor:
+    """One picture as a viewer shows it: float32 (C, H, W) in [0, 1], where C is 1 for grey and 3 for colour.
+
+    A file of several frames gives its first. A NIfTI volume has no first picture, and is refused.
+    """
+    _check(intensity)
     path = Path(path)
-    return decode(Source(path.name, "picture", path, ((path,),)), intensity).pixels[0]
+    with reading(path):
+        stored, format = read([path], intensity, placed=False)
+        if format == "nifti" and len(stored.values) > 1:
+            raise UserError("it is a volume, not one picture; give it to embed or search, which read every slice")
+        pixels = _channels_first(to_unit(stored, intensity))
+        return pixels[0] if len(pixels) == 1 else pixels[0].clone()
 
 
 def decode(source: Source, intensity: Intensity = "viewer") -> Decoded:
+    """A source's items. Any failure is a UserError that names the file."""
+    _check(intensity)
     with reading(source.path):
         if source.kind == "brats":
             from medkin.imaging.case import read_case
 
             return read_case(source)
-        if not (format := sniff(source.path)):
-            raise UserError("it is not an image; replace or remove it")
-        stored = read_raster(source.path, format)
-        pixels = torch.from_numpy(to_unit(stored, intensity)).permute(0, 3, 1, 2).contiguous()
-        return Decoded(pixels, None, format, stored.channels)
+        stored, format = read(source.files[0], intensity)
+        values = to_unit(stored, intensity)
+        if stored.affine is not None:
+            return _sliced(replace(stored, values=values), stored.affine, format, source.mask)
+        mask = _channels_first(read_mask(source.mask, values.shape)) if source.mask else None
+        slices = list(range(len(values))) if len(values) > 1 else None
+        return Decoded(_channels_first(values), slices, format, stored.channels, mask)
+
+
+def _sliced(stored: Stored, affine: np.ndarray, format: str, mask_file: Path | None) -> Decoded:
+    from medkin.imaging.volume import Volume, filled_slices, square_pixels
+
+    volume = Volume(stored.values, affine).axial()
+    kept = filled_slices((volume.values != volume.values.min()).any(-1))
+    pixels = square_pixels(_channels_first(volume.values[kept]), volume.spacing)
+    mask = None
+    if mask_file:
+        mask = square_pixels(_channels_first(read_mask(mask_file, volume.values.shape, volume)[kept]), volume.spacing)
+    return Decoded(pixels, kept.tolist(), format, stored.channels, mask)
+
+
+def _channels_first(values: np.ndarray) -> Tensor:
+    # Flattening copies only where it has to, and leaves no axis of length 1 with a negative stride.
+    first = values.transpose(0, 3, 1, 2)
+    return torch.from_numpy(first.ravel()).view(first.shape)
+
+
+def _check(intensity: str) -> None:
+    if intensity not in get_args(Intensity):
+        raise UserError(f"There is no intensity rule {intensity!r}; choose {' or '.join(get_args(Intensity))}.")

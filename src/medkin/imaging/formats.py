@@ -1,6 +1,7 @@
 """Which files are images, by name and by content, and how a failure to read one is told."""
 
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ NIFTI_SUFFIXES = (".nii", ".nii.gz")
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 RASTER_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".pbm", ".pnm")
 RASTER_SUFFIXES += (".gif", ".webp", ".jp2", ".j2k")
+IMAGE_SUFFIXES = (*RASTER_SUFFIXES, *NIFTI_SUFFIXES, *DICOM_SUFFIXES)
 
 _SIGNATURES = {
     "dicom": rb".{128}DICM",  # First, because the preamble may itself be a TIFF header.
@@ -27,6 +29,7 @@ _SIGNATURES = {
 }
 _SIGNATURE = re.compile(b"|".join(b"(?P<%b>%b)" % (name.encode(), sign) for name, sign in _SIGNATURES.items()), re.S)
 GZIP = b"\x1f\x8b"
+CUT_SHORT = "it is cut short; copy or download it again"
 
 
 def sniff(path: Path) -> str | None:
@@ -34,8 +37,6 @@ def sniff(path: Path) -> str | None:
     with path.open("rb") as file:
         head = file.read(4096)
     if head.startswith(GZIP):
-        import zlib
-
         try:
             head = zlib.decompressobj(wbits=31).decompress(head, 352)
         except zlib.error:
@@ -47,7 +48,7 @@ def sniff(path: Path) -> str | None:
 
 def stem(name: str) -> str:
     """A file's name less its image extension. A DICOM file named by its UID keeps every dot."""
-    for suffix in (*RASTER_SUFFIXES, *NIFTI_SUFFIXES, *DICOM_SUFFIXES):
+    for suffix in IMAGE_SUFFIXES:
         if name.lower().endswith(suffix):
             return name[: -len(suffix)]
     return name

@@ -70,20 +70,21 @@ def to_unit(stored: Stored, intensity: Intensity) -> np.ndarray:
         low, high = float(present.min()), float(present.max())
     if absent is not None:
         values = np.where(absent, present.min(), values)
-    # Inverting before dividing keeps whole numbers exact, and 32-bit ones need float64 to survive a large offset.
+    # Subtracting before dividing keeps whole numbers exact, and 32-bit ones need float64 to survive a large offset.
     exact = np.result_type(values.dtype, np.float32)
-    unit = values.astype(exact)
     if stored.inverted:
-        np.subtract(high, unit, out=unit)
+        values = np.subtract(high, values, dtype=exact)
     elif low:
-        unit -= low
-    unit /= (high - low) or 1
+        values = np.subtract(values, low, dtype=exact)
+    unit = np.empty(values.transpose(0, 3, 1, 2).shape, np.float32)  # Laid out as the tensor that it becomes.
+    np.divide(values.transpose(0, 3, 1, 2), (high - low) or 1, out=unit, dtype=exact)
+    unit = unit.transpose(0, 2, 3, 1)
     if absent is not None:
         unit *= ~absent
-    return unit.astype(np.float32, copy=False)
+    return unit
 
 
 def _is_grey(rgb: np.ndarray) -> bool:
     # One row settles it for nearly every colour picture.
     parts = (rgb[0, rgb.shape[1] // 2], rgb)
-    return all(np.array_equal(part[..., 0], part[..., c], equal_nan=True) for part in parts for c in (1, 2))
+    return all(np.array_equal(part[..., 0], part[..., c], rgb.dtype.kind == "f") for part in parts for c in (1, 2))

@@ -1,11 +1,13 @@
 """Volumes in the patient's space. MONAI turns and resamples them, and is imported only for those that need it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import nibabel
 import numpy as np
 import torch
 
+from medkin.errors import UserError
 from medkin.imaging.limits import check_size
 
 LEAST_FILLED = 0.02
@@ -29,10 +31,13 @@ class Volume:
         last = np.array(self.values.shape[2::-1]) - 1
         return nibabel.affines.apply_affine(self.affine, np.array(list(np.ndindex(2, 2, 2))) * last)
 
-    def shares_grid(self, other: "Volume") -> bool:
-        """Whether each voxel lies within half a voxel of its counterpart. Headers round their affines differently."""
-        same_shape = self.values.shape[:3] == other.values.shape[:3]
-        return same_shape and np.allclose(self.corners, other.corners, rtol=0, atol=self.spacing.min() / 2)
+    def check_grid(self, other: "Volume", name: str) -> None:
+        """Each voxel must lie within half a voxel of its counterpart. Headers round their affines differently."""
+        ours, theirs = (" x ".join(map(str, volume.values.shape[2::-1])) for volume in (self, other))
+        if ours != theirs:
+            raise UserError(f"it is {ours} voxels and {name} {theirs}; resample it to that grid")
+        if (gap := np.abs(self.corners - other.corners).max()) > self.spacing.min() / 2:
+            raise UserError(f"its affine puts it {gap:.1f} mm from {name}; register it, or mend the header")
 
     def axial(self) -> "Volume":
         """As a radiologist views it: anterior up, the patient's left on the right, and slices from foot to head."""
@@ -51,7 +56,7 @@ class Volume:
         resample = monai.transforms.SpatialResample(padding_mode="zeros", dtype=torch.float32)
         return self._through(lambda image: resample(image, torch.from_numpy(affine), shape))
 
-    def _through(self, transform) -> "Volume":  # type: ignore[no-untyped-def]
+    def _through(self, transform: Callable) -> "Volume":
         import monai
 
         values = torch.from_numpy(self.values.astype(np.float32).T)
@@ -62,7 +67,10 @@ class Volume:
 def filled_slices(foreground: np.ndarray) -> np.ndarray:
     """The slices of a bool (S, H, W) volume that are not blank."""
     counts = np.array([np.count_nonzero(plane) for plane in foreground])
-    return np.flatnonzero(counts / foreground[0].size >= LEAST_FILLED)
+    kept = np.flatnonzero(counts / foreground[0].size >= LEAST_FILLED)
+    if not len(kept):
+        raise UserError(f"every slice is over {1 - LEAST_FILLED:.0%} background; crop, replace or remove it")
+    return kept
 
 
 def square_pixels(pixels: torch.Tensor, spacing: np.ndarray) -> torch.Tensor:
