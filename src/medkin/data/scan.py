@@ -47,12 +47,12 @@ def scan(root: Path, mask_pattern: str | None = None) -> Scan:
         placed = list(_walk(root, (), frozenset(map(str, root.resolve().parents)), found))
     else:
         placed = [((), source) for source in _lone_file(root)]
+    if mask_pattern and placed:
+        placed = _with_masks(placed, mask_pattern, found)
     if not placed:
-        counts = ", ".join(f"{count} {reason}" for reason, count in sorted(found.passed_over.items()))
+        counts = ", ".join(f"{count} {reason}" for reason, count in sorted(found.passed_over.items()) if count)
         problem = next(iter(found.unreadable.values()), None)
         raise UserError(problem or f"{root} holds no images{f', only {counts}' if counts else ''}; check the path.")
-    if mask_pattern:
-        placed = _with_masks(placed, mask_pattern, found)
     found.sources = sorted(_named(placed), key=lambda source: source.id)
     found.passed_over = +found.passed_over
     return found
@@ -160,10 +160,10 @@ def _lone_file(path: Path) -> list[Source]:
 
 def _with_masks(placed: list[Placed], pattern: str, found: Scan) -> list[Placed]:
     masks = [_mask_path(source.path, pattern) for _, source in placed]
+    if masks == [source.path for _, source in placed]:
+        raise UserError(f"--data.mask_pattern {pattern} names the image itself; try {{stem}}_mask.png.")
     taken, kept = set(masks), []
     for (place, source), mask in zip(placed, masks, strict=True):
-        if mask == source.path:
-            raise UserError(f"--data.mask_pattern {pattern} names the image itself; try {{stem}}_mask.png.")
         if source.path in taken:
             found.passed_over[MASKS] += 1
         elif mask.is_file():

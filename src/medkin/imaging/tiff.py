@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
+from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from medkin.errors import UserError
@@ -21,6 +22,7 @@ _COLOURS = {
     PHOTOMETRIC.MINISBLACK: 1,
     PHOTOMETRIC.PALETTE: 1,
     PHOTOMETRIC.RGB: 3,
+    PHOTOMETRIC.YCBCR: 3,
     PHOTOMETRIC.SEPARATED: 4,
 }
 
@@ -41,6 +43,8 @@ def read_tiff(path: Path) -> Stored:
         colour = (palette >> 8 if palette.max() > 255 else palette).astype(np.uint8).T[colour[..., 0].astype(int)]
     packed = palette is None and page.bitspersample in (2, 4, 6, 10, 12, 14)
     white = 2**page.bitspersample - 1 if packed else white_level(colour)
+    if page.photometric == PHOTOMETRIC.YCBCR and page.compression not in (COMPRESSION.JPEG, COMPRESSION.OJPEG):
+        colour = np.stack([Image.frombytes("YCbCr", ycc.shape[1::-1], ycc.tobytes()).convert("RGB") for ycc in colour])
     if colours == 4:
         light = 1 - colour / np.float32(white or 1)
         colour, white = light[..., :3] * light[..., 3:], 1
@@ -74,8 +78,7 @@ def _is_cut_short(tiff: tifffile.TiffFile, pages: list[tifffile.TiffPage]) -> bo
 
 def _colours(page: tifffile.TiffPage) -> int:
     """How many of a pixel's samples are colour."""
-    jpeg = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
-    colours = 3 if jpeg else _COLOURS.get(page.photometric, 0)
+    colours = _COLOURS.get(page.photometric, 0)
     # After colour, an unnamed sample is padding. After grey it is another channel of data.
     spare = colours == 3 or any(page.extrasamples)
     if not colours or page.samplesperpixel > colours + spare or page.dtype is None or page.dtype.kind == "c":

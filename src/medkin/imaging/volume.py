@@ -54,7 +54,10 @@ class Volume:
         import monai
 
         resample = monai.transforms.SpatialResample(padding_mode="zeros", dtype=torch.float32)
-        return self._through(lambda image: resample(image, torch.from_numpy(affine), shape))
+        volume = self._through(lambda image: resample(image, torch.from_numpy(affine), shape))
+        # Rounded coordinates leak a trace of each edge into the background, which has to stay exactly 0.
+        magnitude = np.abs(volume.values)
+        return Volume(np.where(magnitude > 1e-4 * magnitude.max(), volume.values, 0), volume.affine)
 
     def _through(self, transform: Callable) -> "Volume":
         import monai
