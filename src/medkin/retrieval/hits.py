@@ -1,6 +1,7 @@
 """Putting scores in order: best first, and ties to the lower row."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -50,35 +51,44 @@ def spans(count: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-def slabs(gallery: Embedded, among: Tensor, step: int) -> Iterator[tuple[Embedded, Tensor]]:
-    """The gallery's rows `among`, which ascend, a few at a time. Only scattered rows are copied."""
-    for span in spans(len(among), step):
-        rows = among[span]
-        first, last = int(rows[0]), int(rows[-1])
-        yield gallery.take(slice(first, last + 1) if last - first < len(rows) else rows), rows
+class Searched(NamedTuple):
+    """A gallery, or just its rows `among`, which ascend. A search gives places in this list, not in the gallery."""
+
+    gallery: Embedded
+    among: Tensor | None = None
+
+    @property
+    def length(self) -> int:
+        return len(self.gallery.embeddings if self.among is None else self.among)
+
+    def slabs(self, step: int) -> Iterator[tuple[int, Embedded]]:
+        """A few items at a time, after the place of the first. Only scattered rows are copied."""
+        for span in spans(self.length, step):
+            yield span.start, self.gallery.take(span if self.among is None else self.among[span])
+
+    def rows(self, places: Tensor) -> Tensor:
+        return places if self.among is None else torch.cat([self.among, self.among.new_tensor([-1])])[places]
 
 
-def tiled_top_k(
-    score: Callable[[Tensor, Tensor], Tensor], queries: Embedded, gallery: Embedded, k: int, among: Tensor
-) -> Hits:
-    """The best `k` of the gallery's rows `among`, under any function from two sets of vectors to their scores."""
-    scores, rows = no_hits(queries.embeddings, k)
-    n = gallery.embeddings.shape[1]
-    for slab, numbers in slabs(gallery, among, 4 * TILE // max(n, 128)):
-        for span in spans(len(scores), TILE // max(n, len(numbers) + k)):
+def tiled_top_k(score: Callable[[Tensor, Tensor], Tensor], queries: Embedded, searched: Searched, k: int) -> Hits:
+    """The best `k` under any function from two sets of vectors to their scores."""
+    scores, places = no_hits(queries.embeddings, k)
+    n = queries.embeddings.shape[1]
+    for first, slab in searched.slabs(4 * TILE // max(n, 128)):
+        for span in spans(len(scores), TILE // max(n, len(slab.embeddings) + k)):
             some = queries.take(span)
-            tile = without_own_patient(score(some.embeddings, slab.embeddings), some, slab)
-            scores[span], rows[span] = merged([(scores[span], rows[span]), _best(tile, numbers, k)], k)
-    return scores, rows
+            best, columns = _best(without_own_patient(score(some.embeddings, slab.embeddings), some, slab), k)
+            scores[span], places[span] = merged([(scores[span], places[span]), (best, first + columns)], k)
+    return scores, places
 
 
-def _best(tile: Tensor, numbers: Tensor, k: int) -> Hits:
+def _best(tile: Tensor, k: int) -> Hits:
     """Each query's best `k` in the order of their rows, without sorting the tile."""
-    k = min(k, len(numbers))
+    k = min(k, tile.shape[1])
     last = tile.topk(k, sorted=False).values.amin(1, keepdim=True)
     kept = tile >= last
     if kept.count_nonzero() > k * len(tile):
         better, tied = tile > last, tile == last
         kept = better | (tied & (tied.cumsum(1) <= k - better.sum(1, keepdim=True)))
     columns = kept.nonzero()[:, 1].view(-1, k)
-    return tile.gather(1, columns), numbers[columns]
+    return tile.gather(1, columns), columns

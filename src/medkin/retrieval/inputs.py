@@ -7,7 +7,7 @@ from torch import Tensor
 
 from medkin.errors import UserError
 
-LARGEST = 1e150  # Beyond this, squares overflow float64.
+LARGEST = 1e150  # A norm much beyond this makes squares overflow float64.
 
 
 class Embedded(NamedTuple):
@@ -46,14 +46,21 @@ def _placed(items: Embedded, side: str, device: torch.device) -> Embedded:
 
 
 def require_finite(vectors: Tensor, side: str) -> None:
-    step = max(1, 2**18 // vectors.shape[1])
+    step = max(1, 2**20 // vectors.shape[1])
     for start in range(0, len(vectors), step):
-        sound = vectors[start : start + step].double().abs().amax(1) < LARGEST
+        part = vectors[start : start + step]
+        if part.is_floating_point() and part.itemsize < 8 and part.sum().isfinite():
+            continue
+        sound = part.double().norm(dim=1) < LARGEST
         if not sound.all():
-            raise UserError(
-                f"Row {start + int(sound.byte().argmin())} of the {side} holds NaN, infinity or a value beyond "
-                f"{LARGEST:g}, which cannot be ranked: check the image and the model that gave it."
-            )
+            raise unrankable(start + int(sound.byte().argmin()), side)
+
+
+def unrankable(row: int, side: str) -> UserError:
+    return UserError(
+        f"Row {row} of the {side} holds NaN, infinity or values beyond {LARGEST:g}, which cannot be ranked: "
+        "check the image and the model that gave it."
+    )
 
 
 def require_count(k: int) -> None:

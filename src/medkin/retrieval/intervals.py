@@ -31,7 +31,7 @@ def bootstrap(
         values = []
         for span in spans(draws, TILE // len(patients)):
             drawn = torch.randint(count, (span.stop - span.start, count), generator=generator).to(patients.device)
-            times = torch.zeros_like(drawn, dtype=torch.float64).scatter_(1, drawn, 1.0, reduce="add")
+            times = torch.zeros_like(drawn).scatter_add_(1, drawn, torch.ones_like(drawn)).double()
             values.append(statistic(times[:, owners]).double())
     every = torch.cat(values)
     return every.nanquantile(0.025, dim=0), every.nanquantile(0.975, dim=0)

@@ -1,7 +1,8 @@
 """The measures. Each is one total over a pair's places, and a formula that closes it into a score.
 
-The formulas are plain arithmetic, so that torch runs them on tensors and Numba on numbers. They take the pair's
-total, the sizes `a` and `b` of its two vectors, the count `s` of places where both are non-zero, and the length `n`.
+The formulas are plain arithmetic, so that the same lines run on tensors and write the CPU kernels. They take
+the pair's total, the sizes `a` and `b` of its two vectors, the count `s` of places where both are non-zero, and the
+length `n`. Adding `(x == 0)` to a denominator makes 0/0 give 0.
 """
 
 from collections.abc import Callable

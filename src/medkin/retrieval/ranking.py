@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from medkin.errors import UserError
-from medkin.retrieval.hits import TILE, Hits, best_first, no_hits, spans, tiled_top_k, without_own_patient
+from medkin.retrieval.hits import TILE, Hits, Searched, best_first, no_hits, spans, tiled_top_k, without_own_patient
 from medkin.retrieval.inputs import Embedded, checked, require_count, require_finite
 from medkin.retrieval.measures import MEASURES, measure_name
-from medkin.retrieval.search import all_scores, best_among
+from medkin.retrieval.search import all_scores, best_places
 
 
 class Block(NamedTuple):
@@ -59,19 +59,20 @@ class Ranking:
         """Scores and rows, both (Q, min(k, N)), never of the query's own patient. An empty place is -inf and -1."""
         require_count(k)
         queries, gallery = self._checked(queries, gallery)
-        everything = torch.arange(len(gallery.embeddings), device=gallery.embeddings.device)
-        k = min(k, len(everything))
-        if self.blocks:
+        k = min(k, len(gallery.embeddings))
+        if self.blocks or self.group_first:
             require_finite(gallery.embeddings, "gallery")
         if queries.groups is None or gallery.groups is None:
-            return self._best_among(queries, gallery, k, everything)
+            return self._best(queries, Searched(gallery), k)
         scores, rows = no_hits(queries.embeddings, k)
         for group in queries.groups.unique():
-            members, inside = (queries.groups == group).nonzero()[:, 0], gallery.groups == group
-            scores[members], rows[members] = self._best_among(queries.take(members), gallery, k, everything[inside])
+            members = _where(queries.groups == group)
+            inside = Searched(gallery, _where(gallery.groups == group))
+            scores[members], rows[members] = self._best(queries.take(members), inside, k)
             short = members[(rows[members] < 0).any(1)]
             if len(short):
-                more_scores, more_rows = self._best_among(queries.take(short), gallery, k, everything[~inside])
+                outside = Searched(gallery, _where(gallery.groups != group))
+                more_scores, more_rows = self._best(queries.take(short), outside, k)
                 both = torch.cat([rows[short], more_rows], 1)
                 filled = (both < 0).argsort(dim=1, stable=True)[:, :k]
                 scores[short] = torch.cat([scores[short], more_scores], 1).gather(1, filled)
@@ -113,10 +114,16 @@ class Ranking:
             scores += block.scores(x, y)
         return scores
 
-    def _best_among(self, queries: Embedded, gallery: Embedded, k: int, among: Tensor) -> Hits:
+    def _best(self, queries: Embedded, searched: Searched, k: int) -> Hits:
         if self.blocks:
-            return tiled_top_k(self._scores, queries, gallery, k, among)
-        return best_among(queries, gallery, k, among, MEASURES[self.measure])
+            scores, places = tiled_top_k(self._scores, queries, searched, k)
+        else:
+            scores, places = best_places(queries, searched, k, MEASURES[self.measure])
+        return scores, searched.rows(places)
+
+
+def _where(mask: Tensor) -> Tensor:
+    return mask.nonzero()[:, 0]
 
 
 def require_widths(widths: list[int], embeddings: Tensor) -> None:

@@ -1,14 +1,18 @@
 """Exact search under one measure, by whichever path suits the job."""
 
+from collections import Counter
 from functools import partial
+from math import inf
 
-import torch
 from torch import Tensor
 
 from medkin.retrieval import tiles
-from medkin.retrieval.hits import Hits, tiled_top_k
+from medkin.retrieval.hits import Hits, Searched, tiled_top_k
 from medkin.retrieval.inputs import Embedded, checked, require_count, require_finite
 from medkin.retrieval.measures import MEASURES, Measure, measure_name
+
+PLAIN_TERMS = {"cpu": 3e8, "cuda": 1e11}
+_plain_terms: Counter[str] = Counter()
 
 
 def similarity(queries: Tensor, gallery: Tensor, measure: str = "rdbsm") -> Tensor:
@@ -26,14 +30,36 @@ def top_k(queries: Tensor, gallery: Tensor, k: int = 10, measure: str = "rdbsm")
     require_count(k)
     asked, searched = checked(Embedded(queries), Embedded(gallery))
     require_finite(asked.embeddings, "queries")
-    return best_among(asked, searched, min(k, len(gallery)), torch.arange(len(gallery), device=gallery.device), chosen)
+    return best_places(asked, Searched(searched), min(k, len(gallery)), chosen)
 
 
 def all_scores(queries: Tensor, gallery: Tensor, measure: Measure) -> Tensor:
-    return tiles.scores(queries, gallery, measure)
+    if not _worth_compiling(queries, len(gallery)):
+        _plain_terms[queries.device.type] += queries.numel() * len(gallery)
+        return tiles.scores(queries, gallery, measure)
+    if not gallery.is_cpu:
+        return tiles.scores(queries, gallery, measure, fuse=True)
+    from medkin.retrieval.cpu import threads
+
+    return threads.scores(queries, gallery, measure)
 
 
-def best_among(queries: Embedded, gallery: Embedded, k: int, among: Tensor, measure: Measure) -> Hits:
-    """The best `k` of the gallery's rows `among`, less the query's own patient. Refuses a gallery that has NaN."""
-    require_finite(gallery.embeddings, "gallery")
-    return tiled_top_k(partial(all_scores, measure=measure), queries, gallery, k, among)
+def best_places(queries: Embedded, searched: Searched, k: int, measure: Measure) -> Hits:
+    """The best `k`, less the query's own patient. Refuses a gallery that has NaN."""
+    # For a large part of the gallery, sorting beats keeping a heap.
+    few = 0 < 16 * k <= searched.length
+    if few and queries.embeddings.is_cpu and _worth_compiling(queries.embeddings, searched.length):
+        from medkin.retrieval.cpu import threads
+
+        return threads.best_places(queries, searched, k, measure)
+    require_finite(searched.gallery.embeddings, "gallery")
+    return tiled_top_k(partial(all_scores, measure=measure), queries, searched, k)
+
+
+def _worth_compiling(queries: Tensor, rows: int) -> bool:
+    """Plain torch serves a process until its work adds up to about what loading a compiler costs."""
+    kind, terms = queries.device.type, queries.numel() * rows
+    if terms and _plain_terms[kind] + terms > PLAIN_TERMS.get(kind, inf):
+        _plain_terms[kind] += terms  # Once paid for, the compiler serves every later job.
+        return True
+    return False

@@ -6,6 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from medkin.console import say
 from medkin.retrieval.measures import Measure, Size, Total
 
 
@@ -40,15 +41,21 @@ def prepared(vectors: Tensor, measure: Measure) -> Tensor:
 
 
 @cache
-def fused(total: Total) -> Callable[[Tensor, Tensor], Tensor]:
+def fused(total: Total, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
     """The total as one kernel, which never stores the queries × gallery × values terms."""
-    return torch.compile(TOTALS[total], dynamic=True)
+    kernel = torch.compile(TOTALS[total], dynamic=True)
+    try:
+        kernel(*(torch.ones(shape, dtype=torch.float64, device=device) for shape in [(16, 1, 128), (512, 128)]))
+    except RuntimeError as error:
+        say(f"Searching more slowly, since torch.compile does not work here: {str(error).splitlines()[0]}")
+        return TOTALS[total]
+    return kernel
 
 
 def scores(queries: Tensor, gallery: Tensor, measure: Measure, fuse: bool = False) -> Tensor:
     """(Q, N) scores. Autocast leaves float64 alone, so it has no effect here."""
     n = gallery.shape[1]
-    total = fused(measure.total) if fuse else TOTALS[measure.total]
+    total = fused(measure.total, gallery.device) if fuse else TOTALS[measure.total]
     terms = 2**17 if gallery.is_cpu else 2**26
     width = max(1, min(len(gallery), terms // n // (1 if gallery.is_cpu else 16)))
     height = max(1, terms // (n * width))

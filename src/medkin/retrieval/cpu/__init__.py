@@ -1,0 +1,1 @@
+"""The search compiled for the CPU. Importing it imports Numba."""
