@@ -7,6 +7,7 @@ from medkin.features.glcm import GLCM
 from medkin.features.hog import HOG
 from medkin.features.hsv_histogram import HSVHistogram
 from medkin.features.lbp import LBP
+from medkin.features.mksift import MKSIFT
 from medkin.features.pulse_nmi import PulseNMI
 from medkin.features.region_shape import RegionShape
 from medkin.features.ridges import frangi, meijering, sato
@@ -17,6 +18,7 @@ __all__ = [
     "GLCM",
     "HOG",
     "LBP",
+    "MKSIFT",
     "ColourClusters",
     "ColourMoments",
     "Descriptor",
