@@ -9,26 +9,16 @@ import pandas as pd
 
 from medkin.console import listing
 from medkin.data.cells import BadCell, is_missing, numeric_cells, read_number, spelling, with_usual_spellings
+from medkin.data.folders import split_of
 from medkin.data.join import Column, Place, Values, gather
 from medkin.data.options import DataOptions
 from medkin.data.patients import patient_notes, patients_by_pattern
+from medkin.data.splits import EXCLUDED
 from medkin.data.table_set import TableSet
-from medkin.data.tables import Table, plain
+from medkin.data.tables import Table
 from medkin.data.targets import TUMOUR_LABELS, Target, family, find_target, headers_for
 from medkin.errors import UserError
 from medkin.imaging.source import Source
-
-EXCLUDED = "excluded"
-SPLITS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "dev": "val",
-    "test": "test",
-    "testing": "test",
-}
 
 
 @dataclass
@@ -222,6 +212,6 @@ class Annotations:
 def _read_split(cell: str, _: Table) -> str | None:
     if is_missing(cell):
         return None
-    if split := EXCLUDED if plain(cell) == EXCLUDED else SPLITS.get(plain(cell)):
+    if split := EXCLUDED if spelling(cell) == EXCLUDED else split_of((spelling(cell),)):
         return split
     raise BadCell("is not a split. Write train, val or test, or leave the cell blank")

@@ -1,17 +1,20 @@
 """What a cell's text means: a number, nothing, or another spelling of a known class."""
 
 import math
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
 
 from medkin.console import listing
-from medkin.data.tables import COMMA_NUMBER, GROUPED, Table
+from medkin.data.tables import GROUPED, Table
 from medkin.spreadsheet import NUMBER
 
 Key = TypeVar("Key")
 
+# Thousands that are beyond doubt: beside a decimal mark, or set apart by spaces.
+THOUSANDS = re.compile(r"[+-]?\d{1,3}([,. '])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+|[+-]?\d{1,3}( )\d{3}(?: \d{3})*")
 MISSING = {"", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "-", "–", "—", "?", "."}
 
 
@@ -31,7 +34,7 @@ def is_number(cell: str) -> bool:
 def numeric_cells(cells: Iterable[str]) -> list[str]:
     """A column's numbers if it is mostly numbers, else none, so that one `>90` does not turn ages into categories."""
     present = [cell for cell in cells if not is_missing(cell)]
-    numbers = [cell for cell in present if is_number(cell) or COMMA_NUMBER.fullmatch(cell)]
+    numbers = list(filter(is_number, map(_with_point, present)))
     return numbers if len(numbers) >= 0.75 * len(present) else []
 
 
@@ -41,15 +44,22 @@ def read_number(cell: str, table: Table) -> str | None:
         return None
     if GROUPED.fullmatch(cell) and ("," in cell) != table.decimal_comma:
         raise BadCell("could hold a decimal mark or a thousands separator. Write numbers as 1234.5")
-    number = cell.replace(",", ".").replace("−", "-")
+    number = _with_point(cell)
     if not is_number(number):
         raise BadCell("is not a number. Write a plain number such as 1234.5, or leave the cell blank")
     return number
 
 
+def _with_point(cell: str) -> str:
+    cell = unicodedata.normalize("NFKC", cell).replace("−", "-")
+    if grouped := THOUSANDS.fullmatch(cell):
+        cell = cell.replace(grouped[1] or grouped[2], "")
+    return cell.replace(",", ".")
+
+
 def spelling(text: str) -> str:
-    """What is left of a class's name without letter case, stray spaces, or the .0 that pandas adds to whole numbers."""
-    text = " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    """A name without letter case, stray spaces, a full stop, or the .0 that pandas adds to whole numbers."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
     return text[:-2] if text.endswith(".0") and is_number(text) else text
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from medkin.console import listing
 from medkin.data.cells import BadCell, is_number, spelling
@@ -78,6 +79,7 @@ def gather(columns: list[Column], read: Callable[[str, Table], str | None] = lam
             )
 
     for column in columns:
+        read_once = cache(lambda cell, table=column.joined.table: read(cell, table))
         done = set()  # A patient's rows may be as many as their files, and must not each visit them all.
         key = column.joined.table.columns[column.joined.key or 0]
         for row, (cell, match) in enumerate(zip(column.cells, column.joined.matches, strict=True)):
@@ -86,7 +88,7 @@ def gather(columns: list[Column], read: Callable[[str, Table], str | None] = lam
             if match.shared:
                 done.add((key[row], cell))
             try:
-                value = read(cell, column.joined.table)
+                value = read_once(cell)
             except BadCell as error:
                 raise UserError(f"{column.where(row)}: {cell!r} {error}.") from error
             if value is None:
@@ -182,8 +184,9 @@ def _check_key(table: Table, key: int, matches: dict[str, Match], keys: Keys) ->
     for cell, match in matches.items():
         if len(match.sources) > 1 and not match.shared:
             raise UserError(
-                f"{table.name}, column {header}: {cell!r} is ambiguous, as it names "
-                f"{listing((keys.sources[i].id for i in match.sources), 3)}. Give each file's path under --data.root."
+                f"{table.name}, column {header}: {cell!r} is ambiguous, as it names both "
+                f"{' and '.join(keys.sources[i].id for i in match.sources[:2])}. "
+                "Give each file's path under --data.root."
             )
 
 

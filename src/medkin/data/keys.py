@@ -48,36 +48,40 @@ class Keys:
     def __init__(self, sources: list[Source], patients: list[str | None]) -> None:
         self.sources = sources
         self._ids = {source.id: i for i, source in enumerate(sources)}
-        self._paths: dict[str, list[int]] = defaultdict(list)
-        self._endings: dict[str, list[int]] = defaultdict(list)
+        # Two sources are enough to show that a name is ambiguous.
+        self._paths: dict[str, tuple[int, ...]] = {}
+        self._endings: dict[str, tuple[int, ...]] = {}
         self._shared: dict[str, list[int]] = defaultdict(list)
         self._case_numbers: dict[str, list[int]] = defaultdict(list)
-        self._links: dict[str, dict[str, list[int]]] = defaultdict(dict)
+        self._links: dict[str, dict[str, Sequence[int]]] = defaultdict(dict)
+        by_patient: dict[str, list[int]] = defaultdict(list)
         self._has_volumes = any(source.kind != "picture" for source in sources)
         for i, (source, patient) in enumerate(zip(sources, patients, strict=True)):
             path = fold(source.id)
             for name in {path, EXTENSION.sub("", path)}:
-                self._paths[name].append(i)
+                self._paths[name] = (*self._paths.get(name, ())[:1], i)
                 while name := name.partition("/")[2]:
-                    self._endings[name].append(i)
+                    self._endings[name] = (*self._endings.get(name, ())[:1], i)
             for name in {fold(name) for name in (*source.aliases, patient) if name}:
                 self._shared[name].append(i)
-                if source.kind == "brats" and name.isdecimal():
+                if source.kind == "brats" and name.isdecimal() and len(name) == 5:
                     self._case_numbers[name.lstrip("0")].append(i)
             if patient:
-                self._links["patient"].setdefault(fold(patient), []).append(i)
+                by_patient[fold(patient)].append(i)
+        self._links["patient"].update(by_patient)
 
     def learn(self, role: str, names: Sequence[str], matches: list[Match | None]) -> None:
         """Keep an identifier column of a joined table, so that another table can join through it."""
-        found: dict[str, set[int]] = defaultdict(set)
-        seen = set()  # Rows that repeat one patient's match need only one visit.
+        # Rows of one patient share one list of sources, which is kept by reference so that no row copies it.
+        found: dict[str, dict[int, Sequence[int]]] = defaultdict(dict)
         for name, match in zip(names, matches, strict=True):
-            if match and not is_missing(name) and (name, id(match)) not in seen:
-                seen.add((name, id(match)))
-                found[fold(name)].update(match.sources)
+            if match and not is_missing(name):
+                found[fold(name)][id(match.sources)] = match.sources
         links = self._links[role]
-        for name, sources in found.items():
-            links[name] = sorted(sources.union(links.get(name, ())))
+        for name, parts in found.items():
+            if name in links:
+                parts[id(links[name])] = links[name]
+            links[name] = sorted(set().union(*parts.values())) if len(parts) > 1 else next(iter(parts.values()))
 
     def match(self, role: str, cells: Iterable[str]) -> dict[str, Match]:
         """The distinct cells of one column that name something. `role` is `patient` or the column's plain header."""
@@ -123,7 +127,7 @@ class Keys:
 
     def _by_path(self, name: str) -> Match | None:
         if name in self._paths:
-            return Match([*self._paths[name], *self._endings[name]] if name in self._endings else self._paths[name])
+            return Match(self._paths[name] + self._endings.get(name, ()))
         if name in self._endings:
             return Match(self._endings[name])
         rest = name

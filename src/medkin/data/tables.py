@@ -10,6 +10,8 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
 from medkin.errors import UserError
 from medkin.spreadsheet import unescape
 
@@ -120,8 +122,6 @@ def _regularity(text: str, separator: str) -> tuple[int, int]:
 
 
 def _read_workbook(name: str, path: Path) -> dict[str, Rows]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
     sheets = {}
     try:
         if zipfile.is_zipfile(path):
@@ -129,12 +129,24 @@ def _read_workbook(name: str, path: Path) -> dict[str, Rows]:
                 _check_size(name, sum(member.file_size for member in archive.infolist()))
         with CalamineWorkbook.from_path(path) as book:
             for about in book.sheets_metadata:
-                if about.visible == SheetVisibleEnum.Visible and (sheet := book.get_sheet_by_name(about.name)).end:
-                    _check_size(name, cells=(sheet.end[0] + 1) * (sheet.end[1] + 1))
-                    sheets[about.name] = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+                if about.visible == SheetVisibleEnum.Visible:
+                    sheets[about.name] = _read_sheet(name, book, about.name, path.suffix.lower() != ".ods")
     except (CalamineError, zipfile.BadZipFile) as error:
         raise UserError(f"Cannot read {name} as a workbook ({error}). Save it again as .xlsx or CSV UTF-8.") from error
     return sheets
+
+
+def _read_sheet(name: str, book: CalamineWorkbook, title: str, merges: bool) -> Rows:
+    sheet = book.get_sheet_by_name(title, load_merged_cells=merges)
+    if not sheet.end:
+        return []
+    _check_size(name, cells=(sheet.end[0] + 1) * (sheet.end[1] + 1))
+    rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    # A patient's cell merged down over their scans is stored in its first row alone.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+        for row in rows[top + 1 : bottom + 1] if left <= sheet.end[1] else ():
+            row[left] = rows[top][left]
+    return rows
 
 
 def _text(cell: object) -> str:

@@ -10,7 +10,6 @@ from medkin.data.options import DataOptions
 from medkin.data.tables import Table, plain
 from medkin.errors import UserError
 from medkin.imaging.source import Source
-from medkin.spreadsheet import NUMBER
 
 TUMOUR_LABELS = {True: "tumour", False: "no tumour"}
 # BraTS renames its columns from year to year.
@@ -98,17 +97,20 @@ def _from_columns(name: str, columns: list[Column], options: DataOptions) -> Tar
             target.notes.append(f"{name} is read as a number to predict. For classes, set --data.task classification.")
         return target
     _refuse_several_labels(target, options.classes)
+    # pandas writes the classes 0 and 1 as 0.0 and 1.0 once a cell is blank, and a model must know them as the same.
+    if target.values and all(re.fullmatch(r"-?\d+\.0", label) for label in set(target.values.values())):
+        target.values = {place: label[:-2] for place, label in target.values.items()}
     return _merge_spellings(target)
 
 
 def _is_quantity(kind: str, columns: list[Column]) -> bool:
     """Judged on whole columns, so that the task does not depend on which images are at hand."""
-    numbers = [number.replace(",", ".") for column in columns for number in numeric_cells(column.cells)]
+    numbers = [number for column in columns for number in numeric_cells(column.cells)]
     distinct = set(numbers)
     if any(re.match(r"0\d", number) for number in distinct):
         return False
     many, seldom_repeated = len(distinct) > MANY_VALUES, len(distinct) > max(2, len(numbers) / 2)
-    if any(NUMBER.fullmatch(number) and not float(number).is_integer() for number in distinct):
+    if any(not float(number).is_integer() for number in distinct):
         return many or seldom_repeated
     # Whole numbers under `label` are usually the codes of classes, however many there are.
     return many and (seldom_repeated or kind != "label")
