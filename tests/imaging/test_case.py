@@ -92,15 +92,13 @@ def test_the_decathlon_file_starts_with_flair(tmp_path, write_case, write_nifti,
 
 def test_rsna_series_of_any_plane_and_length_meet_on_one_grid(tmp_path, write_case, write_series, decode_only, head):
     folder = tmp_path / "train" / "00002"
-    head[2, 1:7] = head[2, 2]  # So that thinning it loses nothing between slices 2 and 6.
     write_series(folder / "T1w", head[0], "axial")
     write_series(folder / "T1wCE", head[1], "coronal")
-    write_series(folder / "T2w", head[2, ::2], "axial", spacing=(2, 1, 1))
+    write_series(folder / "T2w", head[2, :7].repeat(2, 0)[:-1], "axial", spacing=(0.5, 1, 1))
     write_series(folder / "FLAIR", head[3], "sagittal")
     decoded, expected = decode_only(tmp_path), decode_only(write_case())
     assert (decoded.slices, decoded.format, decoded.tumour) == (expected.slices, "dicom", None)
-    torch.testing.assert_close(decoded.pixels[:, [0, 1, 3]], expected.pixels[:, [0, 1, 3]], atol=1e-4, rtol=0)
-    assert np.corrcoef(decoded.pixels[1:, 2, 2:12].flatten(), expected.pixels[1:, 2, 2:12].flatten())[0, 1] > 0.999
+    torch.testing.assert_close(decoded.pixels, expected.pixels, atol=1e-4, rtol=0)
 
     write_series(folder / "FLAIR", head[3] * 0, "sagittal")
     with pytest.raises(UserError, match="case 00002 has a blank FLAIR"):

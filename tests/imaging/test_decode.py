@@ -145,11 +145,10 @@ def test_orientation_is_applied_once(tmp_path, colour, suffix, orientation):
     ],
 )
 def test_palettes_bits_and_inks_show_as_in_pillow(tmp_path, colour, mode, suffix):
-    Image.fromarray(colour).convert(mode).save(path := tmp_path / f"a.{suffix}")
-    expected = unit(np.asarray(Image.fromarray(colour) if mode == "YCbCr" else Image.open(path).convert("RGB")))
-    torch.testing.assert_close(
-        load_image(path).expand_as(expected), expected, atol=(3 if mode == "YCbCr" else 0.5) / 255, rtol=0
-    )
+    image = Image.fromarray(colour).convert(mode)
+    image.save(path := tmp_path / f"a.{suffix}")
+    expected = unit(np.asarray((Image.open(path) if suffix == "jpg" else image).convert("RGB")))
+    torch.testing.assert_close(load_image(path).expand_as(expected), expected, atol=0.5 / 255, rtol=0)
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])

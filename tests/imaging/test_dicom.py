@@ -77,10 +77,17 @@ def test_frames_come_from_the_tags(tmp_path, write_dicom, decode_only, shape):
     assert torch.equal(decoded.pixels[:, 0], torch.from_numpy(frames / np.float32(255)))
 
 
-@pytest.mark.parametrize("implicit", [True, False])
-def test_a_file_with_no_preamble_and_no_extension_is_found(tmp_path, write_dicom, decode_only, implicit):
-    dataset = Dataset(pydicom.dcmread(write_dicom(tmp_path / "1.2.840.5", VOLUME[0], bits=12)))
-    dataset.save_as(tmp_path / "1.2.840.5", implicit_vr=implicit, little_endian=True)
+@pytest.mark.parametrize(("implicit", "little"), [(True, True), (False, True), (False, False)])
+def test_a_file_with_no_preamble_and_no_extension_is_found(tmp_path, write_dicom, decode_only, implicit, little):
+    dataset = Dataset()
+    dataset.update(
+        {
+            element.keyword: element.value
+            for element in pydicom.dcmread(write_dicom(tmp_path / "1.2.5", VOLUME[0], bits=12))
+        }
+    )
+    dataset.PixelData = VOLUME[0].astype("<u2" if little else ">u2").tobytes()
+    dataset.save_as(tmp_path / "1.2.5", implicit_vr=implicit, little_endian=little)
     assert torch.equal(decode_only(tmp_path).pixels[0], SHOWN[0])
 
 

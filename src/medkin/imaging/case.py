@@ -118,8 +118,11 @@ def _standardise(values: np.ndarray, brain: np.ndarray, kept: np.ndarray, out: n
     tissue.clip(*np.quantile(sample, (SPIKES, 1 - SPIKES)).tolist(), out=tissue)
     mean, deviation = tissue.mean(), tissue.std() or np.float32(1)
     for plane, index in zip(out, kept, strict=True):  # A slice at a time stays in the processor's cache.
-        unit = (values[index] - (mean - BELOW * deviation)) / ((BELOW + ABOVE) * deviation)
-        np.multiply(unit.clip(DARKEST_BRAIN, 1, out=unit), brain[index], out=plane)
+        unit = values[index].astype(np.float32)
+        unit -= mean - BELOW * deviation
+        unit /= (BELOW + ABOVE) * deviation
+        unit.clip(np.float32(DARKEST_BRAIN), np.float32(1), out=unit)
+        np.copyto(plane, unit, where=brain[index])
 
 
 def _tumour(segmentation: Path, source: Source, grid: Volume) -> np.ndarray:
@@ -130,4 +133,4 @@ def _tumour(segmentation: Path, source: Source, grid: Volume) -> np.ndarray:
     name = "/".join(source.files[0][0].parts[-2:]).lower()
     if "t1n.nii" in name and "brats-ped" not in name:
         tumour &= labels != 4
-    return tumour.any((1, 2, 3))
+    return np.array([plane.any() for plane in tumour])

@@ -10,7 +10,7 @@ import pydicom
 from pydicom import Dataset, pixels, uid
 
 from medkin.errors import UserError
-from medkin.imaging.formats import CUT_SHORT, reading
+from medkin.imaging.formats import reading
 from medkin.imaging.intensity import Stored, white_level
 from medkin.imaging.limits import check_size
 from medkin.imaging.planes import Plane, stack
@@ -33,7 +33,7 @@ def read_dicom(paths: Sequence[Path], window: bool, placed: bool = True) -> Stor
     raws: list[np.ndarray] = []
     for path in paths:
         with reading(path):
-            dataset = pydicom.dcmread(path, force=True, defer_size="64 MB")
+            dataset: Dataset = pydicom.dcmread(path, force=True, defer_size="64 MB")
             raw = _stored_pixels(dataset, len(paths))
             if raws and raw.shape[1:] != raws[0].shape:
                 raise UserError("its size differs from the rest of its series; move it elsewhere")
@@ -43,7 +43,7 @@ def read_dicom(paths: Sequence[Path], window: bool, placed: bool = True) -> Stor
     affine = None
     if placed and len(frames) > 1 and (volume := stack([plane(*frame) for frame in frames])):
         order, affine = volume
-        check_size(*raws[0].shape[:2], len(order))
+        check_size(raws[0].shape[0], raws[0].shape[1], len(order))
         frames, raws = [frames[index] for index in order], [raws[index] for index in order]
     elif len(paths) > 1:
         raise UserError("its files do not lie at distinct places along one axis; keep one series in the folder")
@@ -89,8 +89,10 @@ def plane(dataset: Dataset, frame: int = 0) -> Plane | None:
 
 def _stored_pixels(dataset: Dataset, files: int) -> np.ndarray:
     """(frames, H, W, samples), with YBR turned to RGB."""
+    if "Rows" not in dataset:
+        raise UserError("it is DICOM with no picture, such as a report or a file cut short; replace or remove it")
     if not any(keyword in dataset for keyword in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
-        raise UserError(CUT_SHORT if "Rows" in dataset else "it is DICOM with no picture, such as a report; remove it")
+        raise UserError("it is a DICOM header with no pixel data; copy it again or remove it")
     shape = (dataset.Rows, dataset.Columns, dataset.get("SamplesPerPixel", 1))
     check_size(dataset.Rows, dataset.Columns, int(dataset.get("NumberOfFrames") or 1) * files)
     if "TransferSyntaxUID" not in dataset.file_meta:

@@ -1,6 +1,7 @@
 """Which files are images, by name and by content, and how a failure to read one is told."""
 
 import re
+import textwrap
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +11,10 @@ from medkin.errors import UserError
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
-RASTER_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".pbm", ".pnm")
-RASTER_SUFFIXES += (".gif", ".webp", ".jp2", ".j2k")
+RASTER_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".j2k", ".tif", ".tiff"),
+    *(".bmp", ".pgm", ".ppm", ".pbm", ".pnm", ".gif", ".webp"),
+)
 IMAGE_SUFFIXES = (*RASTER_SUFFIXES, *NIFTI_SUFFIXES, *DICOM_SUFFIXES)
 
 _SIGNATURES = {
@@ -25,7 +28,8 @@ _SIGNATURES = {
     "webp": rb"RIFF....WEBP",
     "jpeg2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
     "nifti": rb".{344}n\+1\0|.{4}n\+2\0",
-    "bare_dicom": rb"[\x02\x08]\0.\0(?:[A-Z]{2}|..\0\0)",  # With no preamble, a file opens on a tag of group 2 or 8.
+    # With no preamble, a file opens on a tag of group 2 or 8, in either byte order.
+    "bare_dicom": rb"[\x02\x08]\0.\0(?:[A-Z]{2}|..\0\0)|\0\x08\0.[A-Z]{2}",
 }
 _SIGNATURE = re.compile(b"|".join(b"(?P<%b>%b)" % (name.encode(), sign) for name, sign in _SIGNATURES.items()), re.S)
 GZIP = b"\x1f\x8b"
@@ -48,10 +52,10 @@ def sniff(path: Path) -> str | None:
 
 def stem(name: str) -> str:
     """A file's name less its image extension. A DICOM file named by its UID keeps every dot."""
-    for suffix in IMAGE_SUFFIXES:
-        if name.lower().endswith(suffix):
-            return name[: -len(suffix)]
-    return name
+    lower = name.lower()
+    if lower.endswith(".nii.gz"):
+        return name[:-7]
+    return name.rpartition(".")[0] if lower.endswith(IMAGE_SUFFIXES) else name
 
 
 @contextmanager
@@ -64,5 +68,5 @@ def reading(path: Path) -> Iterator[None]:
             raise
         raise UserError(f"Cannot read {path}: {error}.") from error
     except Exception as error:
-        cause = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")[:200]
+        cause = textwrap.shorten(str(getattr(error, "strerror", None) or error).rstrip("."), 160)
         raise UserError(f"Cannot read {path}: {cause or type(error).__name__}; replace or remove it.") from error

@@ -1,14 +1,15 @@
 """NIfTI-1 and NIfTI-2 files."""
 
+import gzip
 import io
 import logging
 import math
 from dataclasses import replace
 from pathlib import Path
 
+import imagecodecs
 import nibabel
 import numpy as np
-from isal import igzip
 
 from medkin.errors import UserError
 from medkin.imaging.formats import CUT_SHORT, GZIP
@@ -40,18 +41,15 @@ def _as_viewed(stored: Stored) -> np.ndarray:
 def read_volumes(path: Path) -> list[Stored]:
     """Each volume along the fourth axis, as it is stored."""
     with path.open("rb") as raw:
-        file = igzip.open(raw) if raw.peek(2).startswith(GZIP) else raw
+        file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP) else raw
         header = _read_header(file)
-        width, height, depth, *rest = (*header.get_data_shape(), 1, 1)
+        shape: list[int] = [*header.get_data_shape(), 1, 1]
+        width, height, depth, *rest = shape
         frames = depth * math.prod(rest)
         check_size(height, width, frames)
         dtype = header.get_data_dtype()
-        file.seek(max(header.get_data_offset(), header.single_vox_offset))
-        size = width * height * frames * dtype.itemsize
-        data = file.read(size)
-        if len(data) < size:
-            raise UserError(CUT_SHORT)
-        file.read(1)  # gzip checks its sum only on reaching the end.
+        start = max(header.get_data_offset(), header.single_vox_offset)
+        data = _first_bytes(raw, start + width * height * frames * dtype.itemsize)[start:]
 
     if dtype.kind == "c":
         raise UserError("it holds complex numbers; save their magnitude")
@@ -68,6 +66,26 @@ def read_volumes(path: Path) -> list[Stored]:
         raise UserError("its affine gives the voxels no size or direction; mend the header")
     white = 255 if values.dtype == np.uint8 else None
     return [Stored(volume, white, channels, affine=affine) for volume in values]
+
+
+def _first_bytes(raw: io.BufferedReader, count: int) -> memoryview:
+    """Exactly `count` bytes from the file's start, inflated if it is compressed."""
+    data: bytes | bytearray
+    raw.seek(0)
+    if not raw.peek(2).startswith(GZIP):
+        data = raw.read(count)
+    elif int.from_bytes((packed := raw.read())[-4:], "little") == count:
+        # libdeflate is three times as fast as zlib, but needs one gzip member of a known size.
+        data = imagecodecs.gzip_decode(packed, out=np.empty(count, np.uint8).data)
+    else:
+        with gzip.GzipFile(fileobj=io.BytesIO(packed)) as file:
+            try:
+                data = file.read(count + 1)[:count]  # The sum is checked only on reaching the end.
+            except EOFError as error:
+                raise UserError(CUT_SHORT) from error
+    if len(data) < count:
+        raise UserError(CUT_SHORT)
+    return memoryview(data)
 
 
 def _read_header(file: io.BufferedIOBase) -> nibabel.Nifti1Header:

@@ -17,7 +17,7 @@ from medkin.imaging.raster import over_black, upright
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
-_COLOURS = {
+_COLOURS: dict[int, int] = {
     PHOTOMETRIC.MINISWHITE: 1,
     PHOTOMETRIC.MINISBLACK: 1,
     PHOTOMETRIC.PALETTE: 1,
@@ -44,7 +44,8 @@ def read_tiff(path: Path) -> Stored:
     packed = palette is None and page.bitspersample in (2, 4, 6, 10, 12, 14)
     white = 2**page.bitspersample - 1 if packed else white_level(colour)
     if page.photometric == PHOTOMETRIC.YCBCR and page.compression not in (COMPRESSION.JPEG, COMPRESSION.OJPEG):
-        colour = np.stack([Image.frombytes("YCbCr", ycc.shape[1::-1], ycc.tobytes()).convert("RGB") for ycc in colour])
+        frames = [Image.frombytes("YCbCr", frame.shape[1::-1], frame.tobytes()) for frame in colour]
+        colour = np.array([frame.convert("RGB") for frame in frames])
     if colours == 4:
         light = 1 - colour / np.float32(white or 1)
         colour, white = light[..., :3] * light[..., 3:], 1
@@ -70,7 +71,7 @@ def _pages(tiff: tifffile.TiffFile) -> list[tifffile.TiffPage]:
 def _is_cut_short(tiff: tifffile.TiffFile, pages: list[tifffile.TiffPage]) -> bool:
     # tifffile only logs a chain of pages that leads past the end, and returns those before it.
     file = tiff.filehandle
-    file.seek(tiff.pages.next_page_offset)
+    file.seek(tiff.pages.next_page_offset or 0)
     link = file.read(tiff.tiff.offsetsize)
     ends = [sum(strip) for page in pages for strip in zip(page.dataoffsets, page.databytecounts, strict=True)]
     return max(ends) > file.size or struct.unpack(tiff.tiff.offsetformat, link)[0] >= file.size

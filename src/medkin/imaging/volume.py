@@ -1,7 +1,9 @@
 """Volumes in the patient's space. MONAI turns and resamples them, and is imported only for those that need it."""
 
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 
 import nibabel
 import numpy as np
@@ -11,6 +13,11 @@ from medkin.errors import UserError
 from medkin.imaging.limits import check_size
 
 LEAST_FILLED = 0.02
+
+
+def _monai() -> ModuleType:
+    # Threads that each start from a different submodule of it can deadlock on its circular imports.
+    return importlib.import_module("monai")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,27 +50,21 @@ class Volume:
         """As a radiologist views it: anterior up, the patient's left on the right, and slices from foot to head."""
         if nibabel.aff2axcodes(self.affine) == ("L", "P", "S"):
             return self
-        import monai
-
-        turn = monai.transforms.Orientation("LPS", labels=(("L", "R"), ("P", "A"), ("I", "S")))
+        turn = _monai().transforms.Orientation("LPS", labels=(("L", "R"), ("P", "A"), ("I", "S")))
         return self._through(turn)
 
     def resampled(self, affine: np.ndarray, shape: tuple[int, ...]) -> "Volume":
         """On another grid of (columns, rows, slices), and 0 outside its own."""
         check_size(shape[1], shape[0], shape[2])
-        import monai
-
-        resample = monai.transforms.SpatialResample(padding_mode="zeros", dtype=torch.float32)
+        resample = _monai().transforms.SpatialResample(padding_mode="zeros", dtype=torch.float32)
         volume = self._through(lambda image: resample(image, torch.from_numpy(affine), shape))
         # Rounded coordinates leak a trace of each edge into the background, which has to stay exactly 0.
         magnitude = np.abs(volume.values)
         return Volume(np.where(magnitude > 1e-4 * magnitude.max(), volume.values, 0), volume.affine)
 
     def _through(self, transform: Callable) -> "Volume":
-        import monai
-
         values = torch.from_numpy(self.values.astype(np.float32).T)
-        image = transform(monai.data.MetaTensor(values, affine=torch.from_numpy(self.affine)))
+        image = transform(_monai().data.MetaTensor(values, affine=torch.from_numpy(self.affine)))
         return Volume(image.as_tensor().numpy().T, image.affine.numpy())
 
 
