@@ -16,7 +16,7 @@ from medkin.imaging.grey import to_grey
 CELLS, BINS = 4, 8
 LENGTH = CELLS**2 * BINS
 CELL_WIDTH = 3  # In units of the keypoint's scale.
-GRID = round((CELLS + 1) * CELL_WIDTH / SPACING)  # The outer cells draw on half a cell more, on each side.
+GRID = round(CELLS * CELL_WIDTH / SPACING)  # Samples along the descriptor's side.
 CEILING = 0.2  # On each value of a unit descriptor, so that no one edge rules it.
 MOST_KEYPOINTS = 8192
 
@@ -97,6 +97,7 @@ class _KeypointTable(Descriptor):
         self.keypoints, self.window = keypoints, window
         self.names = ["x", "y", "scale", "angle", *map(str, range(LENGTH))] * keypoints
 
+    @torch.inference_mode()  # The steps are many and small, and this trims the cost of each.
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
         space = ScaleSpace(to_grey(images))
         points, angles, real = strongest_keypoints(space, self.keypoints, mask)

@@ -17,7 +17,7 @@ CAMERA_SIGMA = 0.5  # the blur that an image is taken to have already
 REACH = 13  # of a blur, in pixels: over 3σ of the widest
 BLOCK = 32  # outputs of one banded product
 SMALLEST_OCTAVE = 8
-SPACING = 1.0  # between a patch's samples, in units of its keypoint's scale
+SPACING = 0.75  # between a patch's samples, in units of its keypoint's scale
 
 
 class ScaleSpace:

@@ -13,7 +13,7 @@ EDGE_RATIO = 10  # The greatest ratio of principal curvatures.
 BORDER = 2
 CPU_PIECE = 2**15  # places on a sheet searched at once, to stay in the cache
 ANGLE_BINS = 36
-ANGLE_GRID = 9
+ANGLE_GRID = 11
 ANGLE_SIGMA = 1.5  # In units of the keypoint's scale.
 SECOND_PEAK = 0.8
 
