@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from medkin.errors import UserError
 from medkin.features.descriptor import Descriptor, check_images
 from medkin.imaging.grey import quantise
-from medkin.imaging.pixels import shares
+from medkin.imaging.pixels import chunk_pixels, shares
 
 MOST_COLOURS = 64
 SAMPLE, ROUNDS = 2**16, 100  # pixels that k-means sees, and its most rounds
@@ -43,7 +44,7 @@ class ColourClusters(Descriptor):
         palette = _seed(pixels, len(self.palette), lambda far: torch.multinomial(far + 1e-9, 1, generator=generator)[0])
         with torch.autocast("cpu", enabled=False):
             for _ in range(ROUNDS):
-                members = nearest(pixels.T[None], palette)[0].long()[:, None].expand(-1, 3)
+                members = nearest(pixels.T, palette).long()[:, None].expand(-1, 3)
                 means = palette.scatter_reduce(0, members, pixels, "mean", include_self=False).round()
                 if torch.equal(means, palette):
                     break
@@ -51,19 +52,20 @@ class ColourClusters(Descriptor):
         self.palette.copy_(palette[palette.sum(1).argsort(stable=True)])
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
-        pixels = quantise(images).float().flatten(2).expand(-1, 3, -1)
-        colours = nearest(pixels, self.palette.float())
-        return shares(colours, len(self.palette), None if mask is None else mask.flatten(1))
+        pixels = quantise(images).float().transpose(0, 1).flatten(1).expand(3, -1)
+        return shares(nearest(pixels, self.palette.float()).view_as(images[:, :1]), len(self.palette), mask)
 
 
 def nearest(pixels: Tensor, palette: Tensor) -> Tensor:
-    """8-bit pixels (B, 3, N) → the first of the nearest palette colours (K, 3), as int32 (B, N)."""
+    """8-bit pixels (3, N) → the first of the nearest palette colours (K, 3), as int32 (N,)."""
     # Centred, 64·(|c|² − 2c·x) + k is a whole number below 2²⁴, so it is exact in float32. Its least value carries k
     # in the low bits, and a minimum is many times quicker than an argmin.
     pixels, palette = pixels - 128, palette - 128
     offsets = MOST_COLOURS * palette.square().sum(1) + torch.arange(len(palette), device=palette.device)
-    scores = ((-2 * MOST_COLOURS * palette) @ pixels).add_(offsets[:, None])
-    return scores.amin(1).int() & (MOST_COLOURS - 1)
+    tile_size = chunk_pixels(pixels.device) // len(palette)
+    weights = torch.cat([-2 * MOST_COLOURS * palette, offsets[:, None]], dim=1)
+    least = [(weights @ tile).amin(0) for tile in pad(pixels, (0, 0, 0, 1), value=1).split(tile_size, dim=1)]
+    return torch.cat(least).int() & (MOST_COLOURS - 1)
 
 
 def _seed(pixels: Tensor, count: int, pick: Callable[[Tensor], Tensor]) -> Tensor:

@@ -10,7 +10,7 @@ from medkin.errors import UserError
 from medkin.features.descriptor import Descriptor
 from medkin.features.hsv import HSV_CHANNELS, to_hsv
 from medkin.imaging.grey import quantise, to_grey
-from medkin.imaging.pixels import histogram
+from medkin.imaging.pixels import FEW_PASSES, histogram
 
 PROPERTIES = (
     "contrast",
@@ -32,6 +32,8 @@ class GLCM(Descriptor):
     A pair counts if both of its pixels are in the mask. `homogeneity` weighs a pair by 1 / (1 + (i − j)²), and
     `inverse_difference` by 1 / (1 + |i − j|).
     """
+
+    cpu_chunk = FEW_PASSES
 
     def __init__(
         self,
@@ -67,6 +69,7 @@ class GLCM(Descriptor):
         if mask is not None:
             mask = mask.expand_as(planes).flatten(0, 1)
         levels = quantise(planes, self.levels).flatten(0, 1)
+        levels += self.levels * torch.arange(len(levels), dtype=torch.int32, device=levels.device)[:, None, None]
         values = []
         for offset in self.offsets:
             pairs = Pairs(_count(levels, self.levels, offset, mask))
@@ -75,10 +78,13 @@ class GLCM(Descriptor):
 
 
 def _count(levels: Tensor, size: int, offset: tuple[int, int], mask: Tensor | None) -> Tensor:
+    """Counts (planes, |i − j|, min(i, j)), as far as the widest gap. Each plane's levels start `size` after the last's."""
     first, second = _overlap(levels, *offset)
-    cells = torch.minimum(first, second).add_((first - second).abs_(), alpha=size)
-    both = None if mask is None else torch.logical_and(*_overlap(mask, *offset))
-    return histogram(cells, size * size, both).double().view(-1, size, size)
+    gaps, row = (first - second).abs_(), len(levels) * size
+    cells = torch.minimum(first, second).add_(gaps, alpha=row)
+    both = None if mask is None else torch.logical_and(*_overlap(mask, *offset))[None]
+    rows = int(gaps.amax()) + 1 if gaps.numel() else 1
+    return histogram(cells[None], rows * row, both).view(rows, -1, size).transpose(0, 1).double()
 
 
 def _overlap(planes: Tensor, down: int, right: int) -> tuple[Tensor, Tensor]:
@@ -98,21 +104,22 @@ class Pairs:
 
     def __init__(self, counts: Tensor) -> None:
         self.counts = counts
-        self.steps = torch.arange(counts.shape[1], dtype=counts.dtype, device=counts.device)
+        self.levels = torch.arange(counts.shape[2], dtype=counts.dtype, device=counts.device)
+        self.gaps = self.levels[: counts.shape[1]]
         self.by_gap = counts.sum(2)
         self.total = self.by_gap.sum(1).clamp(min=1)
 
     def contrast(self) -> Tensor:
-        return self._mean(self.steps**2)
+        return self._mean(self.gaps**2)
 
     def dissimilarity(self) -> Tensor:
-        return self._mean(self.steps)
+        return self._mean(self.gaps)
 
     def homogeneity(self) -> Tensor:
-        return self._mean(1 / (1 + self.steps**2))
+        return self._mean(1 / (1 + self.gaps**2))
 
     def inverse_difference(self) -> Tensor:
-        return self._mean(1 / (1 + self.steps))
+        return self._mean(1 / (1 + self.gaps))
 
     def asm(self) -> Tensor:
         # A count off the diagonal is shared between two cells of the whole matrix.
@@ -124,14 +131,14 @@ class Pairs:
 
     def entropy(self) -> Tensor:
         surprise = (self.total[:, None, None] / self.counts.clamp(min=1)).log2_()
-        return (surprise.mul_(self.counts).sum((1, 2)) / self.total + self._mean(self.steps.sign())) * math.log(2)
+        return (surprise.mul_(self.counts).sum((1, 2)) / self.total + self._mean(self.gaps.sign())) * math.log(2)
 
     def correlation(self) -> Tensor:
         """From the variances of i + j and i − j. It is 1 where no pair differs, as in scikit-image."""
-        lows, gaps = self.counts @ self.steps, self.steps
+        lows = self.counts @ self.levels
         contrast = self.contrast()
         mean = 2 * lows.sum(1) / self.total + self.dissimilarity()
-        square = 4 * (self.counts.sum(1) @ self.steps**2 + lows @ gaps) / self.total + contrast
+        square = 4 * (self.counts.sum(1) @ self.levels**2 + lows @ self.gaps) / self.total + contrast
         variance = square - mean**2
         return torch.where(contrast > 0, (variance - contrast) / (variance + contrast), 1)
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-BLOCK = 48  # outputs of one product: fewer waste less outside the band, and more cost fewer calls
+BLOCK = 32  # outputs of one product: fewer waste less outside the band, and more cost fewer calls
 REACH = 5  # in σ; the weights beyond it sum to about 1e-5
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from medkin.features.descriptor import Descriptor
 from medkin.features.moments import centre_and_variance
-from medkin.imaging.pixels import as_number, histogram, neighbour_sums
+from medkin.imaging.pixels import FEW_PASSES, as_number, histogram, neighbour_sums
 from medkin.imaging.regions import OtsuRegion
 
 # The outline that a border pixel stands for, by its numbers of border neighbours (at its sides, at its corners):
@@ -25,6 +25,7 @@ class RegionShape(Descriptor):
     The region is measured as one, however many pieces it has.
     """
 
+    cpu_chunk = FEW_PASSES
     outline: Tensor
 
     def __init__(self) -> None:

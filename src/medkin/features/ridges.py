@@ -13,7 +13,7 @@ from medkin.imaging.pixels import chunks, exceeds
 
 SIGMAS = (1, 3, 5, 7, 9)
 FAINTEST = 1e-5  # the least response that may be scaled up to 1; far below it lies rounding error
-LOG2_E = 1.4426950408889634  # exp2 is several times quicker than exp on the CPU
+LOG2_E = 1.4426950408889634  # exp2 is several times quicker than exp and expm1 on the CPU
 
 Scales = list[tuple[Tensor, Tensor]]
 
@@ -45,7 +45,7 @@ def frangi_response(scales: Scales) -> Tensor:
     for (greater, lesser), norm in zip(scales, norms, strict=True):
         ratio = (lesser / greater.clamp(min=1e-10)).clamp_(-1, 1)
         line = ratio.square_().mul_(-2 * LOG2_E).exp2_().mul_(_is_ridge(greater, lesser))
-        structure = norm.mul_(-2 / greatest).expm1_().neg_()
+        structure = 1 - norm.mul_(-2 * LOG2_E / greatest).exp2_()
         best.clamp_(min=line.mul_(structure))
     return best
 

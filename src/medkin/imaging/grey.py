@@ -16,5 +16,5 @@ def to_grey(images: Tensor) -> Tensor:
 
 def quantise(values: Tensor, levels: int = 256) -> Tensor:
     """[0, 1] → int32 levels: round to 8 bits as scikit-image does, then merge runs of 256 / `levels` values."""
-    byte = (values * 255).round_().clamp_(0, 255).int()
+    byte = (values * 255).add_(0.5).clamp_(0, 255).int()
     return byte if levels == 256 else byte.mul_(levels).bitwise_right_shift_(8)

@@ -1,4 +1,4 @@
-"""Multi-level Otsu thresholds, found exactly."""
+"""Multi-level Otsu thresholds, by a search of every possible cut."""
 
 import torch
 from torch import Tensor
@@ -7,38 +7,58 @@ from torch.nn.functional import pad
 from medkin.imaging.grey import quantise
 from medkin.imaging.pixels import histogram
 
+BAND = 64  # ends tried at once: a band stays in cache, and skips the starts that lie past it
+
 
 def otsu_thresholds(grey: Tensor, classes: int = 3, mask: Tensor | None = None) -> Tensor:
     """Grey images (B, 1, H, W) → rising 8-bit thresholds (B, classes − 1), each the last level of its class.
 
     With fewer distinct levels than classes, darker classes stay empty, and their threshold may be −1.
     """
-    counts = histogram(quantise(grey), 256, mask).double()
-    mass = pad(counts.cumsum(1), (1, 0))
-    moment = pad((counts * torch.arange(256, device=grey.device)).cumsum(1), (1, 0))
-
-    # Between-class variance is a sum of moment² / mass over the classes, so dynamic programming maximises it:
-    # best[end] is the greatest sum for the levels below `end`, cut into the classes placed so far.
-    best, starts = _spread(moment, mass), []
-    if classes > 2:
-        spans = _spread(moment[:, :, None] - moment[:, None], mass[:, :, None] - mass[:, None])
-        spans += torch.full_like(spans[0], -torch.inf).triu_(1)  # no class starts past its end
-        for _ in range(classes - 2):
-            best, start = (spans + best[:, None]).max(2)
-            starts.append(start)
-    above = mass[:, -1:] - mass
-    total = (best + _spread(moment[:, -1:] - moment, above)).masked_fill(above == 0, -torch.inf)
-    cuts = [total.argmax(1, keepdim=True)]
-    for start in reversed(starts):
-        cuts.append(start.gather(1, cuts[-1]))
-    return torch.cat(cuts[::-1], dim=1).int() - 1
+    return _first_levels(histogram(quantise(grey), 256, mask), classes).int() - 1
 
 
 def brightest_class(grey: Tensor, classes: int = 3, mask: Tensor | None = None) -> Tensor:
     """The pixels of the mask above the last Otsu threshold, as bool (B, 1, H, W)."""
-    region = quantise(grey) > otsu_thresholds(grey, classes, mask)[:, -1, None, None, None]
+    levels = quantise(grey)
+    first = _first_levels(histogram(levels, 256, mask), classes)[:, -1, None, None, None]
+    region = levels.byte() >= first.byte()
     return region if mask is None else region & mask
 
 
-def _spread(moment: Tensor, mass: Tensor) -> Tensor:
-    return moment.square().div_(mass.clamp(min=1))
+def _first_levels(counts: Tensor, classes: int) -> Tensor:
+    """From histograms (B, 256), the level at which each class but the darkest begins.
+
+    Between-class variance is a sum of moment² / mass over the classes, so dynamic programming maximises it:
+    best[k][end] is the greatest sum for the levels below `end`, cut into k + 1 classes.
+    """
+    counts, levels = counts.double(), torch.arange(256, device=counts.device)
+    total = counts.sum(1, keepdim=True)
+    # Centred on the mean, the moments of all levels sum to 0, and float32 holds their differences well.
+    centred = levels - (counts * levels).sum(1, keepdim=True) / total.clamp(min=1)
+    below = pad(torch.stack([counts, counts * centred]).cumsum(2), (1, -1))
+    brightest = (below[1] ** 2 / (total - below[0])).masked_fill(below[0] == total, -torch.inf)
+    below = below.float()
+    best = [below[1] ** 2 / below[0].clamp(min=1)]
+    for _ in range(classes - 2):
+        bands = [
+            _with_class(best[-1][:, :stop], below[..., :stop], below[..., stop - BAND : stop])
+            .tril_(stop - BAND)
+            .amax(2)
+            for stop in range(BAND, 257, BAND)
+        ]
+        best.append(torch.cat(bands, dim=1))
+    cuts = [(best.pop() + brightest).argmax(1, keepdim=True)]
+    while best:
+        sums = _with_class(best.pop(), below, below.take_along_dim(cuts[0][None], dim=2))[:, 0]
+        cuts.insert(0, (sums * (levels <= cuts[0])).argmax(1, keepdim=True))
+    return torch.cat(cuts, dim=1)
+
+
+def _with_class(best: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
+    """(B, ends, starts): the best sum below a start, plus one class from there to an end.
+
+    Starts and ends are each the mass and moment below them, (2, B, N).
+    """
+    mass, moment = ends[..., None] - starts[:, :, None]
+    return moment.square_().div_(mass.clamp_(min=1)).add_(best[:, None])

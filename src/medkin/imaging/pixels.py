@@ -4,15 +4,21 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-# Pixels worked on at once. A CPU is quickest while the working set fits its cache; a GPU needs enough to fill it.
-CPU_CHUNK, ACCELERATOR_CHUNK = 2**17, 2**22
-SMALLEST_IMAGE = 64 * 64  # below this, an image's tables of grey levels outweigh its pixels
+# Pixels worked on at once. A CPU makes many passes quickest over a chunk that fits its cache, and a few passes quickest
+# over a chunk large enough to outweigh the cost of the calls. A GPU needs enough to fill it.
+MANY_PASSES, FEW_PASSES, ACCELERATOR = 2**17, 2**20, 2**22
+# The most images at once, since each has tables of grey levels however small it is.
+CPU_IMAGES, ACCELERATOR_IMAGES = 32, 512
 
 
-def chunks(images: Tensor) -> list[slice]:
+def chunk_pixels(device: torch.device, on_cpu: int = MANY_PASSES) -> int:
+    return on_cpu if device.type == "cpu" else ACCELERATOR
+
+
+def chunks(images: Tensor, on_cpu: int = MANY_PASSES) -> list[slice]:
     """Runs of a batch (B, C, H, W) that bound the working memory."""
-    budget = CPU_CHUNK if images.device.type == "cpu" else ACCELERATOR_CHUNK
-    step = max(1, budget // max(images.shape[2] * images.shape[3], SMALLEST_IMAGE))
+    most = CPU_IMAGES if images.device.type == "cpu" else ACCELERATOR_IMAGES
+    step = max(1, min(most, chunk_pixels(images.device, on_cpu) // (images.shape[2] * images.shape[3])))
     return [slice(start, start + step) for start in range(0, len(images), step)]
 
 
