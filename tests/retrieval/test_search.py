@@ -113,6 +113,9 @@ def test_threads_and_tiles_change_nothing(path, monkeypatch, count):
     monkeypatch.setattr(hits, "TILE", 2**13)
     gallery = torch.cat([vectors("repeated", 300), vectors("sparse", 452)])
     assert_exact(gallery[torch.linspace(0, 751, count).long()], gallery, "rdbsm", k=20)
+    gallery[701, 0] = torch.nan
+    with pytest.raises(UserError, match="Row 701 of the gallery"):
+        top_k(gallery[:count], gallery)
 
 
 @pytest.mark.parametrize("measure", MEASURES)

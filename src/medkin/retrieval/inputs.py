@@ -32,7 +32,8 @@ def checked(queries: Embedded, gallery: Embedded) -> tuple[Embedded, Embedded]:
         )
     if queries.patients is None or gallery.patients is None:
         queries, gallery = queries._replace(patients=None), gallery._replace(patients=None)
-    device = gallery.embeddings.device
+    # Other accelerators, such as Apple's, may have no float64.
+    device = gallery.embeddings.device if gallery.embeddings.is_cuda else torch.device("cpu")
     return _placed(queries, "queries", device), _placed(gallery, "gallery", device)
 
 

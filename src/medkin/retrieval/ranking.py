@@ -23,8 +23,9 @@ class Block(NamedTuple):
     std: float
 
     def scores(self, queries: Tensor, gallery: Tensor) -> Tensor:
-        z = (-all_scores(queries, gallery, MEASURES["euclidean"]) - self.mean) / self.std
-        return self.weight / (1 + ((z / 3 + 1) / 2).clamp_(0, 1))
+        z = all_scores(queries, gallery, MEASURES["euclidean"]).neg_().sub_(self.mean).div_(self.std)
+        distance = z.div_(6).add_(0.5).clamp_(0, 1)
+        return distance.add_(1).reciprocal_().mul_(self.weight)
 
 
 @dataclass(frozen=True)

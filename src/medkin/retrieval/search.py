@@ -2,7 +2,6 @@
 
 from collections import Counter
 from functools import partial
-from math import inf
 
 from torch import Tensor
 
@@ -11,7 +10,7 @@ from medkin.retrieval.hits import Hits, Searched, tiled_top_k
 from medkin.retrieval.inputs import Embedded, checked, require_count, require_finite
 from medkin.retrieval.measures import MEASURES, Measure, measure_name
 
-PLAIN_TERMS = {"cpu": 3e8, "cuda": 1e11}
+PLAIN_TERMS = {"cpu": 3e8, "cuda": 1e11}  # A term is one place of one pair.
 _plain_terms: Counter[str] = Counter()
 
 
@@ -59,7 +58,7 @@ def best_places(queries: Embedded, searched: Searched, k: int, measure: Measure)
 def _worth_compiling(queries: Tensor, rows: int) -> bool:
     """Plain torch serves a process until its work adds up to about what loading a compiler costs."""
     kind, terms = queries.device.type, queries.numel() * rows
-    if terms and _plain_terms[kind] + terms > PLAIN_TERMS.get(kind, inf):
+    if terms and _plain_terms[kind] + terms > PLAIN_TERMS[kind]:
         _plain_terms[kind] += terms  # Once paid for, the compiler serves every later job.
         return True
     return False

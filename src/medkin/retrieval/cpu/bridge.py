@@ -60,7 +60,7 @@ def step(returns: types.Type) -> Callable[[Callable[..., Any]], Any]:
 
 
 def _wrapped(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -> Any:
-    if isinstance(kind, types.BaseNamedTuple):
+    if isinstance(kind, types.NamedTuple):
         members = zip(kind.fields, kind.types, cgutils.unpack_tuple(builder, value), strict=True)
         return SimpleNamespace(**{name: _wrapped(context, builder, *member) for name, *member in members})
     return Array(context, builder, kind, value) if isinstance(kind, types.Array) else value
@@ -74,7 +74,8 @@ def compiled(build: Callable[[int], Callable[..., Any]], measure: measures.Measu
     # Numba notices changes to the kernel's own file alone, so its name in the cache stands for the other sources.
     sources = [Path(inputs.__file__), Path(measures.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
     kernel.__qualname__ = f"{build.__name__}_{number}_{zlib.crc32(b''.join(map(Path.read_bytes, sources))):x}"
-    jitted = numba.njit(nogil=True, no_cfunc_wrapper=True, _nrt=False)(kernel)
+    # The kernels allocate nothing. Without its runtime, Numba counts no references to the arrays that threads share.
+    jitted = numba.njit(nogil=True, no_cfunc_wrapper=True, _nrt=False)(kernel)  # type: ignore[call-overload]
     with suppress(RuntimeError):  # Raised if neither the package's folder nor the user's cache can be written.
         jitted.enable_caching()
     return jitted

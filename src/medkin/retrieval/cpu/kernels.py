@@ -1,7 +1,7 @@
 """The loops over queries and gallery rows. Each function here builds its kernel for the measure of that number.
 
 The kernels release the GIL and start no threads, so a process that has used them can still fork. Those that search
-return the first row of the slab that cannot be ranked, or -1.
+return the place of the first row that cannot be ranked, or -1.
 """
 
 from collections.abc import Callable
@@ -94,7 +94,7 @@ def searching_pairs(measure: int) -> Callable[..., int]:
                         if score <= work.scores[query, 0] or row >= count:
                             continue
                         if score != score:
-                            return row
+                            return slab.first + row
                         if queries.patients[query] != slab.patients[row]:
                             replace_worst(work.scores, work.rows, query, score, slab.first + row)
         return -1
@@ -110,14 +110,14 @@ def searching_panels(measure: int) -> Callable[..., int]:
             for row in range(first, stop):
                 describe(measure, slab.vectors, row, work.facts, work.marks, row - first)
                 if not work.facts[row - first, NORM] < LARGEST:
-                    return row
+                    return slab.first + row
             for panel in range(len(work.floors)):
                 for top in range(first, stop, ROWS):
                     screen(measure, panels, panel, slab.rough, top, work)
                     for row in range(top, min(top + ROWS, stop)):
                         bits = work.passed[row - top]
                         while bits:
-                            lane = trailing_zeros(bits)
+                            lane = trailing_zeros(bits)  # type: ignore[call-arg, var-annotated]
                             bits &= bits - 1
                             query = panel * WIDTH + lane
                             if query < len(queries.vectors) and queries.patients[query] != slab.patients[row]:

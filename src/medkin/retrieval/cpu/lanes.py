@@ -11,7 +11,8 @@ from llvmlite import ir
 from numba.core import cgutils, codegen, config
 
 F32, F64, I32, I64 = ir.FloatType(), ir.DoubleType(), ir.IntType(32), ir.IntType(64)
-AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES)
+FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
+AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if FEATURES is None else FEATURES)
 LANES = 16
 RECIPROCAL_ERROR = 2.0**-14
 

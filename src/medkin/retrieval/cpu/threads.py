@@ -60,13 +60,16 @@ def _search(queries: Embedded, searched: Searched, k: int, measure: Measure, thr
         searches.append((asked, [_panels(asked)] if screened else [], [_work(asked, k) for _ in range(members)]))
     in_place = narrow and searched.among is None and gallery.dtype == torch.float32 and gallery.is_contiguous()
     for first, items in searched.slabs(min(TERMS // count, 32 * COPIED if in_place else COPIED) // n):
-        vectors = _vectors(items.embeddings, measure, narrow)
-        arrays = vectors, _rough(vectors) if screened else vectors, _patients(items, np.zeros)
-        slabs = [Slab(*(a[share] for a in arrays), first + share.start) for share in _shares(len(vectors), members)]
-        jobs = [(asked, *own, *panels) for asked, panels, works in searches for own in zip(slabs, works, strict=False)]
-        for (_, slab, *_), row in zip(jobs, _run([partial(kernel, *job) for job in jobs]), strict=True):
-            if row >= 0:
-                raise unrankable(int(searched.rows(torch.tensor(slab.first + row))), "gallery")
+        vectors, patients = _vectors(items.embeddings, measure, narrow), _patients(items, np.zeros)
+        rough = _rough(vectors) if screened else vectors
+        slabs = [Slab(vectors[at], rough[at], patients[at], first + at.start) for at in _shares(len(vectors), members)]
+        jobs = [
+            partial(kernel, asked, slab, work, *panels)
+            for asked, panels, works in searches
+            for slab, work in zip(slabs, works, strict=False)
+        ]
+        if refused := [place for place in _run(jobs) if place >= 0]:
+            raise unrankable(int(searched.rows(torch.tensor(min(refused)))), "gallery")
     scores = torch.from_numpy(np.block([[work.scores for work in works] for *_, works in searches]))
     places, order = torch.from_numpy(np.block([[work.rows for work in works] for *_, works in searches])).sort(1)
     return merged([(scores.gather(1, order), places)], k)
