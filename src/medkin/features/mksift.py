@@ -19,6 +19,7 @@ CELL_WIDTH = 3  # In units of the keypoint's scale.
 GRID = round(CELLS * CELL_WIDTH / SPACING)  # Samples along the descriptor's side.
 CEILING = 0.2  # On each value of a unit descriptor, so that no one edge rules it.
 MOST_KEYPOINTS = 8192
+CPU_CHUNK = 2**19  # Pixels: enough to outweigh the cost of the many small calls.
 
 # The weight at a distance r from the keypoint, in units of half the descriptor's width.
 WINDOWS = {
@@ -54,6 +55,8 @@ class MKSIFT(Descriptor):
         pooled: Give the descriptors' mean and standard deviation, 256 values, rather than their padded sequence
             flattened. An image with no keypoints gives zeros either way.
     """
+
+    cpu_chunk = CPU_CHUNK
 
     def __init__(
         self, keypoints: int = 128, window: Literal["mixed", "gaussian"] = "mixed", pooled: bool = True
@@ -91,6 +94,8 @@ class MKSIFT(Descriptor):
 
 class _KeypointTable(Descriptor):
     """A row a keypoint, flattened: x, y, scale, angle and descriptor. As a `Descriptor`, it is taken in chunks."""
+
+    cpu_chunk = CPU_CHUNK
 
     def __init__(self, keypoints: int, window: str) -> None:
         super().__init__()

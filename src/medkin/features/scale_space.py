@@ -15,7 +15,7 @@ LEVELS = STEPS + 3  # keypoints lie on levels 1 to STEPS, and each needs a diffe
 SIGMA = 1.27
 CAMERA_SIGMA = 0.5  # the blur that an image is taken to have already
 REACH = 13  # of a blur, in pixels: over 3σ of the widest
-BLOCK = 32  # outputs of one banded product
+BLOCK = 16  # outputs of one banded product
 SMALLEST_OCTAVE = 8
 SPACING = 0.75  # between a patch's samples, in units of its keypoint's scale
 
@@ -79,13 +79,14 @@ def soft_bins(directions: Tensor, weights: Tensor, bins: int) -> Iterator[tuple[
 
 
 def _blur(images: Tensor, present: float, levels: Tensor) -> None:
-    """Fill `levels` (B, LEVELS, h, w) from images (B, h, w) whose blur is `present`, a block of rows at a time."""
+    """Fill `levels` (B, LEVELS, h, w) from images (B, h, w) whose blur is `present`, by banded matrix products."""
     batch, height, width = images.shape
     across = images.new_empty(batch, LEVELS, height, width)
-    for outputs, inputs, filters in _blocks(height, present, images.device):
-        across[:, :, outputs] = (filters.flatten(0, 1) @ images[:, inputs]).unflatten(1, (LEVELS, -1))
     for outputs, inputs, filters in _blocks(width, present, images.device):
-        levels[..., outputs] = across[..., inputs] @ filters.mT
+        block = images[..., inputs].flatten(0, 1) @ filters.flatten(0, 1).T
+        across[..., outputs] = block.view(batch, height, LEVELS, -1).transpose(1, 2)
+    for outputs, inputs, filters in _blocks(height, present, images.device):
+        levels[:, :, outputs] = filters @ across[:, :, inputs]
 
 
 @lru_cache(maxsize=64)

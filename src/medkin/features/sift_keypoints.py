@@ -11,7 +11,7 @@ from medkin.features.scale_space import SIGMA, SPACING, STEPS, ScaleSpace, soft_
 CONTRAST = 0.001
 EDGE_RATIO = 10  # The greatest ratio of principal curvatures.
 BORDER = 2
-CPU_PIECE = 2**15  # places on a sheet searched at once, to stay in the cache
+CPU_PIECE = 2**16  # places on the sheets searched at once, to stay in the cache
 ANGLE_BINS = 36
 ANGLE_GRID = 11
 ANGLE_SIGMA = 1.5  # In units of the keypoint's scale.
@@ -54,7 +54,7 @@ def _extrema(sheets: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     width = sheets.shape[3]
     # On a flat sheet each neighbour is a fixed stride away. What wraps round an edge lies in no octave's interior.
     flat, reach = sheets.flatten(2), width + 1
-    piece = CPU_PIECE if sheets.device.type == "cpu" else flat.shape[2]
+    piece = CPU_PIECE // len(flat) if sheets.device.type == "cpu" else flat.shape[2]
     found = [torch.zeros(3, 0, dtype=torch.long, device=sheets.device)]
     for start in range(reach, flat.shape[2] - reach, piece):
         size = flat[..., start - reach : start + piece + reach].diff(dim=1).abs_()
