@@ -84,6 +84,12 @@ def test_top_k_equals_a_float64_brute_force(path, device, measure, kind):
             assert_exact(vectors(kind, count, seed=1).to(device), gallery, measure, clear=kind in CLEAR)
 
 
+@pytest.mark.parametrize("measure", MEASURES)
+def test_rows_that_float32_cannot_tell_apart_from_afar(path, device, measure):
+    for count in (8, 70):
+        assert_exact(vectors("signed", count).to(device), vectors("crowded", 603).to(device), measure, clear=False)
+
+
 @pytest.mark.parametrize("n", [1, 2, 16, 31, 32, 33, 1000])
 def test_any_length_of_vector(path, device, n):
     for kind in ("signed", "sparse"):
