@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from medkin.errors import UserError
 from medkin.features.descriptor import Descriptor, check_images
@@ -39,12 +38,13 @@ class ColourClusters(Descriptor):
             raise UserError("ColourClusters got no images to fit: give it some training images.")
         generator = torch.Generator().manual_seed(0)
         image, row, column = (torch.randint(inputs.shape[axis], (SAMPLE,), generator=generator) for axis in (0, 2, 3))
-        pixels = quantise(inputs.detach()[image, :, row, column].float().cpu()).expand(-1, 3).float()
+        sample = inputs.detach()[image, :, row, column].float().cpu()
+        pixels = quantise(sample).expand(-1, 3).float()
         # k-means++, whose draw needs some weight even when every colour is already in the palette.
         palette = _seed(pixels, len(self.palette), lambda far: torch.multinomial(far + 1e-9, 1, generator=generator)[0])
         with torch.autocast("cpu", enabled=False):
             for _ in range(ROUNDS):
-                members = nearest(pixels.T, palette).long()[:, None].expand(-1, 3)
+                members = nearest(sample.T, palette).long()[:, None].expand(-1, 3)
                 means = palette.scatter_reduce(0, members, pixels, "mean", include_self=False).round()
                 if torch.equal(means, palette):
                     break
@@ -52,20 +52,23 @@ class ColourClusters(Descriptor):
         self.palette.copy_(palette[palette.sum(1).argsort(stable=True)])
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
-        pixels = quantise(images).float().transpose(0, 1).flatten(1).expand(3, -1)
-        return shares(nearest(pixels, self.palette.float()).view_as(images[:, :1]), len(self.palette), mask)
+        colours = nearest(images.transpose(0, 1).flatten(1), self.palette.float())
+        return shares(colours.view_as(images[:, :1]), len(self.palette), mask)
 
 
 def nearest(pixels: Tensor, palette: Tensor) -> Tensor:
-    """8-bit pixels (3, N) → the first of the nearest palette colours (K, 3), as int32 (N,)."""
-    # Centred, 64·(|c|² − 2c·x) + k is a whole number below 2²⁴, so it is exact in float32. Its least value carries k
-    # in the low bits, and a minimum is many times quicker than an argmin.
-    pixels, palette = pixels - 128, palette - 128
-    offsets = MOST_COLOURS * palette.square().sum(1) + torch.arange(len(palette), device=palette.device)
-    tile_size = chunk_pixels(pixels.device) // len(palette)
-    weights = torch.cat([-2 * MOST_COLOURS * palette, offsets[:, None]], dim=1)
-    least = [(weights @ tile).amin(0) for tile in pad(pixels, (0, 0, 0, 1), value=1).split(tile_size, dim=1)]
-    return torch.cat(least).int() & (MOST_COLOURS - 1)
+    """Pixels (1 or 3, N) in [0, 1] → the first of the nearest 8-bit colours (K, 3), as int32 (N,)."""
+    # With c centred, 64·(|c|² − 2c·(x − 128)) + k is a whole number below 2²⁴, so it is exact in float32. Its least
+    # value carries k in the low bits, and a minimum is many times quicker than an argmin.
+    centred, numbers = palette - 128, torch.arange(len(palette), device=palette.device)
+    offsets = MOST_COLOURS * (centred * (centred + 256)).sum(1) + numbers
+    weights = torch.cat([-2 * MOST_COLOURS * centred, offsets[:, None]], dim=1)
+    least = []
+    for tile in pixels.split(chunk_pixels(pixels.device) // 32, dim=1):  # a tile holds a score for every colour
+        terms = tile.new_ones(4, tile.shape[1])
+        terms[:3] = quantise(tile)
+        least.append((weights @ terms).amin(0).int())
+    return torch.cat(least).bitwise_and_(MOST_COLOURS - 1)
 
 
 def _seed(pixels: Tensor, count: int, pick: Callable[[Tensor], Tensor]) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from medkin.errors import UserError
-from medkin.imaging.pixels import MANY_PASSES, chunks
+from medkin.imaging.pixels import chunks
 
 ROUNDING = 1e-3  # how far resampling may carry a value outside [0, 1]
 
@@ -17,7 +17,6 @@ class Descriptor(nn.Module):
 
     names: list[str]
     needs_colour = False
-    cpu_chunk = MANY_PASSES
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
         """(B, F) from float32 images (B, 1 or 3, H, W) and a bool mask (B, 1, H, W) or None. Must not alter either."""
@@ -29,7 +28,7 @@ class Descriptor(nn.Module):
         mask = None if mask is None else self._region(mask, images)
         values = images.new_empty(len(images), len(self.names), dtype=torch.float32)
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
-            for rows in chunks(images, self.cpu_chunk):
+            for rows in chunks(images):
                 values[rows] = self.describe(images[rows].float().contiguous(), None if mask is None else mask[rows])
         return values
 

@@ -10,7 +10,7 @@ from medkin.errors import UserError
 from medkin.features.descriptor import Descriptor
 from medkin.features.hsv import HSV_CHANNELS, to_hsv
 from medkin.imaging.grey import quantise, to_grey
-from medkin.imaging.pixels import FEW_PASSES, histogram
+from medkin.imaging.pixels import tally
 
 PROPERTIES = (
     "contrast",
@@ -32,8 +32,6 @@ class GLCM(Descriptor):
     A pair counts if both of its pixels are in the mask. `homogeneity` weighs a pair by 1 / (1 + (i − j)²), and
     `inverse_difference` by 1 / (1 + |i − j|).
     """
-
-    cpu_chunk = FEW_PASSES
 
     def __init__(
         self,
@@ -68,23 +66,27 @@ class GLCM(Descriptor):
             planes = to_hsv(images) if self.channels == "hsv" else to_grey(images)
         if mask is not None:
             mask = mask.expand_as(planes).flatten(0, 1)
-        levels = quantise(planes, self.levels).flatten(0, 1)
-        levels += self.levels * torch.arange(len(levels), dtype=torch.int32, device=levels.device)[:, None, None]
-        values = []
-        for offset in self.offsets:
-            pairs = Pairs(_count(levels, self.levels, offset, mask))
-            values.append(torch.stack([getattr(pairs, name)() for name in self.properties], dim=1))
-        return torch.stack(values).mean(0).reshape(len(images), -1)
+        pairs = Pairs(_count(quantise(planes, self.levels).flatten(0, 1), self.levels, self.offsets, mask))
+        values = torch.stack([getattr(pairs, name)() for name in self.properties], dim=2)
+        return values.mean(0).reshape(len(images), -1)
 
 
-def _count(levels: Tensor, size: int, offset: tuple[int, int], mask: Tensor | None) -> Tensor:
-    """Counts (planes, |i − j|, min(i, j)), as far as the widest gap. Each plane's levels start `size` after the last's."""
-    first, second = _overlap(levels, *offset)
-    gaps, row = (first - second).abs_(), len(levels) * size
-    cells = torch.minimum(first, second).add_(gaps, alpha=row)
-    both = None if mask is None else torch.logical_and(*_overlap(mask, *offset))[None]
-    rows = int(gaps.amax()) + 1 if gaps.numel() else 1
-    return histogram(cells[None], rows * row, both).view(rows, -1, size).transpose(0, 1).double()
+def _count(levels: Tensor, size: int, offsets: list[tuple[int, int]], mask: Tensor | None) -> Tensor:
+    """Levels (planes, H, W) → counts (offsets, |i − j|, planes, min(i, j)), as far as the widest gap that occurs."""
+    row = len(levels) * size
+    levels = levels.to(torch.int16 if size * row < 2**15 else torch.int32)
+    # A start of its own for each plane passes through the minimum, and leaves the gap alone.
+    levels += torch.arange(0, row, size, dtype=levels.dtype, device=levels.device)[:, None, None]
+    tallies = []
+    for offset in offsets:
+        first, second = _overlap(levels, *offset)
+        cells = torch.minimum(first, second).add_((first - second).abs_(), alpha=row)
+        tallies.append(tally(cells, None if mask is None else torch.logical_and(*_overlap(mask, *offset)), row))
+    gaps = math.ceil(max(map(len, tallies)) / row)
+    counts = levels.new_zeros(len(offsets), gaps * row, dtype=torch.float64)
+    for table, found in zip(counts, tallies, strict=True):
+        table[: len(found)] = found
+    return counts.view(len(offsets), gaps, -1, size)
 
 
 def _overlap(planes: Tensor, down: int, right: int) -> tuple[Tensor, Tensor]:
@@ -97,16 +99,16 @@ def _overlap(planes: Tensor, down: int, right: int) -> tuple[Tensor, Tensor]:
 
 
 class Pairs:
-    """A co-occurrence matrix folded along its diagonal, as counts (B, |i − j|, min(i, j)), with a method a property.
+    """Co-occurrence matrices folded along the diagonal, with a method for each property, which is (offsets, planes).
 
-    Folding makes the matrix symmetric at no cost, and most properties then need only the sums of its rows.
+    Folding makes a matrix symmetric at no cost, and most properties then need only the count of each gap |i − j|.
     """
 
     def __init__(self, counts: Tensor) -> None:
         self.counts = counts
-        self.levels = torch.arange(counts.shape[2], dtype=counts.dtype, device=counts.device)
+        self.levels = torch.arange(counts.shape[3], dtype=counts.dtype, device=counts.device)
         self.gaps = self.levels[: counts.shape[1]]
-        self.by_gap = counts.sum(2)
+        self.by_gap = counts.sum(3)
         self.total = self.by_gap.sum(1).clamp(min=1)
 
     def contrast(self) -> Tensor:
@@ -123,24 +125,23 @@ class Pairs:
 
     def asm(self) -> Tensor:
         # A count off the diagonal is shared between two cells of the whole matrix.
-        squares = torch.linalg.vector_norm(self.counts, dim=2).square()
+        squares = torch.linalg.vector_norm(self.counts, dim=3).square()
         return (squares.sum(1) + squares[:, 0]) / (2 * self.total**2)
 
     def energy(self) -> Tensor:
         return self.asm().sqrt()
 
     def entropy(self) -> Tensor:
-        surprise = (self.total[:, None, None] / self.counts.clamp(min=1)).log2_()
-        return (surprise.mul_(self.counts).sum((1, 2)) / self.total + self._mean(self.gaps.sign())) * math.log(2)
+        surprise = (self.total[:, None, :, None] / self.counts.clamp(min=1)).log_()
+        return surprise.mul_(self.counts).sum((1, 3)) / self.total + math.log(2) * self._mean(self.gaps.sign())
 
     def correlation(self) -> Tensor:
         """From the variances of i + j and i − j. It is 1 where no pair differs, as in scikit-image."""
-        lows = self.counts @ self.levels
-        contrast = self.contrast()
+        lows, contrast = self.counts @ self.levels, self.contrast()
         mean = 2 * lows.sum(1) / self.total + self.dissimilarity()
-        square = 4 * (self.counts.sum(1) @ self.levels**2 + lows @ self.gaps) / self.total + contrast
+        square = 4 * (self.counts.sum(1) @ self.levels**2 + self.gaps @ lows) / self.total + contrast
         variance = square - mean**2
         return torch.where(contrast > 0, (variance - contrast) / (variance + contrast), 1)
 
     def _mean(self, weights: Tensor) -> Tensor:
-        return self.by_gap @ weights / self.total
+        return weights @ self.by_gap / self.total

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from medkin.features.descriptor import Descriptor
 from medkin.features.moments import centre_and_variance
-from medkin.imaging.pixels import FEW_PASSES, as_number, histogram, neighbour_sums
+from medkin.imaging.pixels import as_number, histogram, neighbour_sums
 from medkin.imaging.regions import OtsuRegion
 
 # The outline that a border pixel stands for, by its numbers of border neighbours (at its sides, at its corners):
@@ -25,7 +25,6 @@ class RegionShape(Descriptor):
     The region is measured as one, however many pieces it has.
     """
 
-    cpu_chunk = FEW_PASSES
     outline: Tensor
 
     def __init__(self) -> None:
@@ -36,12 +35,12 @@ class RegionShape(Descriptor):
         self.register_buffer("outline", torch.tensor(lengths), persistent=False)
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
-        region = (self.region(images) if mask is None else mask)[:, 0]
-        inside = as_number(region, torch.float64)
+        region = self.region(images) if mask is None else mask
+        inside = as_number(region[:, 0], torch.float64)
         area = inside.sum((1, 2))
         x, xx = centre_and_variance(inside.sum(1))
         y, yy = centre_and_variance(inside.sum(2))
-        rows, columns = (torch.arange(size, device=images.device) for size in region.shape[1:])
+        rows, columns = (torch.arange(size, device=images.device) for size in region.shape[2:])
         products = (rows - y[:, None])[:, None] @ inside @ (columns - x[:, None])[..., None]
         # The eigenvalues of the covariance are (xx + yy ± gap) / 2, and eccentricity² is 1 − minor / major.
         gap = torch.hypot(xx - yy, 2 * products.flatten() / area.clamp(min=1))

@@ -4,21 +4,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-# Pixels worked on at once. A CPU makes many passes quickest over a chunk that fits its cache, and a few passes quickest
-# over a chunk large enough to outweigh the cost of the calls. A GPU needs enough to fill it.
-MANY_PASSES, FEW_PASSES, ACCELERATOR = 2**17, 2**20, 2**22
-# The most images at once, since each has tables of grey levels however small it is.
-CPU_IMAGES, ACCELERATOR_IMAGES = 32, 512
+# Pixels worked on at once. A CPU is quickest while the work stays in its cache; a GPU needs enough to fill it.
+CPU_CHUNK, ACCELERATOR_CHUNK = 2**18, 2**22
+SMALLEST_IMAGE = 2**13  # below this many pixels, an image's tables of grey levels outweigh it
 
 
-def chunk_pixels(device: torch.device, on_cpu: int = MANY_PASSES) -> int:
-    return on_cpu if device.type == "cpu" else ACCELERATOR
+def chunk_pixels(device: torch.device) -> int:
+    return CPU_CHUNK if device.type == "cpu" else ACCELERATOR_CHUNK
 
 
-def chunks(images: Tensor, on_cpu: int = MANY_PASSES) -> list[slice]:
+def chunks(images: Tensor) -> list[slice]:
     """Runs of a batch (B, C, H, W) that bound the working memory."""
-    most = CPU_IMAGES if images.device.type == "cpu" else ACCELERATOR_IMAGES
-    step = max(1, min(most, chunk_pixels(images.device, on_cpu) // (images.shape[2] * images.shape[3])))
+    step = max(1, chunk_pixels(images.device) // max(images.shape[2] * images.shape[3], SMALLEST_IMAGE))
     return [slice(start, start + step) for start in range(0, len(images), step)]
 
 
@@ -32,15 +29,18 @@ def exceeds(left: Tensor, right: Tensor | float) -> Tensor:
     return torch.gt(left, right, out=torch.empty_like(left))
 
 
+def tally(bins: Tensor, mask: Tensor | None, least: int = 0) -> Tensor:
+    """The count of each bin within the mask, up to the last that occurs, and for at least `least` bins."""
+    if mask is None:
+        return torch.bincount(bins.flatten(), minlength=least)
+    # Sending the other pixels to a spare bin is far quicker than selecting by the mask.
+    return tally((bins + 1).mul_(as_number(mask, bins.dtype)), None, least + 1)[1:]
+
+
 def histogram(bins: Tensor, size: int, mask: Tensor | None = None) -> Tensor:
-    """Counts (B, size) of each image's int32 bins (B, ...), within the mask."""
-    batch = len(bins)
-    if mask is not None:
-        return histogram((bins + 1).mul_(as_number(mask, torch.int32)), size + 1)[:, 1:]
-    bins = bins.flatten(1)
-    if batch > 1:
-        bins = bins + torch.arange(0, batch * size, size, dtype=torch.int32, device=bins.device)[:, None]
-    return torch.bincount(bins.flatten(), minlength=batch * size).view(batch, size)
+    """Counts (B, size) of each image's int32 bins (B, 1, H, W), within the mask."""
+    starts = torch.arange(0, len(bins) * size, size, dtype=torch.int32, device=bins.device)
+    return tally(bins + starts.view(-1, 1, 1, 1), mask, len(bins) * size).view(-1, size)
 
 
 def shares(bins: Tensor, size: int, mask: Tensor | None = None) -> Tensor:

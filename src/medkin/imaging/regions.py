@@ -7,7 +7,7 @@ from torch.nn.functional import pad
 from medkin.errors import UserError
 from medkin.imaging.grey import quantise, to_grey
 from medkin.imaging.otsu import brightest_class, otsu_thresholds
-from medkin.imaging.pixels import FEW_PASSES, MANY_PASSES, as_number, box_sum, chunks
+from medkin.imaging.pixels import as_number, box_sum, chunks
 
 VARIANCE_FLOOR = 255**-2  # one grey level, so that a class of one value keeps a finite likelihood
 
@@ -18,8 +18,6 @@ class OtsuRegion(nn.Module):
     RGB is reduced to its luminance, and any other channels, such as MRI modalities, to their mean. Pixels that are
     exactly 0 are background: they belong to no class.
     """
-
-    cpu_chunk = FEW_PASSES
 
     def __init__(self, classes: int = 3) -> None:
         super().__init__()
@@ -35,7 +33,7 @@ class OtsuRegion(nn.Module):
             )
         region = torch.empty_like(images[:, :1], dtype=torch.bool, memory_format=torch.contiguous_format)
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
-            for rows in chunks(images, self.cpu_chunk):
+            for rows in chunks(images):
                 grey = to_grey(images[rows].float().contiguous())
                 region[rows] = self.segment(grey, grey > 0)
         return region
@@ -50,8 +48,6 @@ class MRFRegion(OtsuRegion):
     Each of a pixel's eight neighbours adds `smoothness` to the log-odds of its own class. Channels and background are
     treated as in `OtsuRegion`.
     """
-
-    cpu_chunk = MANY_PASSES
 
     def __init__(self, classes: int = 3, smoothness: float = 0.7, iterations: int = 10) -> None:
         super().__init__(classes)
