@@ -9,11 +9,21 @@ from medkin.errors import UserError
 
 
 @contextmanager
+def writing(path: str | Path) -> Iterator[None]:
+    """Report a full disk or a forbidden folder in one line."""
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise UserError(f"Cannot write {path}: {cause}. Free some space or choose another place.") from error
+
+
+@contextmanager
 def replacing(path: str | Path) -> Iterator[Path]:
     """Yield a hidden path beside `path`, with the same suffix, that takes its place if the block succeeds."""
     path = Path(path)
-    draft = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
-    try:
+    draft = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
@@ -22,5 +32,3 @@ def replacing(path: str | Path) -> Iterator[Path]:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror or error}. Free some space or choose another place.") from error

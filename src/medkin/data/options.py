@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from medkin.errors import UserError
 from medkin.imaging.source import Intensity
+
+MAX_SIZE = 4096
 
 
 @dataclass
@@ -34,6 +37,7 @@ class DataOptions:
         denoise: The noise level, on a scale of 0 to 255, that BM3D removes. 0 leaves BM3D out.
         bias_correction: Correct the bias field with N4.
         batch_size: Items in a batch, on each device.
+        num_workers: Processes that gather batches from the cache. Only a fast GPU needs any.
         balance: Draw the classes equally often in training. By default this is on where they are uneven.
         cache_dir: Where prepared images and features are kept. By default $MEDKIN_CACHE, else ~/.cache/medkin.
     """
@@ -60,8 +64,22 @@ class DataOptions:
     denoise: float = 0.0
     bias_correction: bool = False
     batch_size: int = 32
+    num_workers: int = 0
     balance: bool | None = None
     cache_dir: str | None = None
+
+    def __post_init__(self) -> None:
+        limits = {
+            "size": (8 <= self.size <= MAX_SIZE, f"from 8 to {MAX_SIZE}"),
+            "batch_size": (self.batch_size >= 1, "of at least 1"),
+            "num_workers": (self.num_workers >= 0, "of at least 0"),
+            "denoise": (0 <= self.denoise <= 255, "from 0 to 255"),
+            "val_share": (0 < self.val_share < 1, "between 0 and 1"),
+            "test_share": (0 <= self.test_share < 1 - self.val_share, "that leaves some patients for training"),
+        }
+        for name, (fits, remedy) in limits.items():
+            if not fits:
+                raise UserError(f"--data.{name} cannot be {getattr(self, name)}. Give a value {remedy}.")
 
     @property
     def tables(self) -> list[str]:

@@ -1,0 +1,1 @@
+"""Exported embeddings on disk, and searching them."""

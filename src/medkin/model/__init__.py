@@ -1,0 +1,1 @@
+"""A model, its recipe, its checkpoint, and running it over items."""

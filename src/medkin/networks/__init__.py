@@ -1,0 +1,22 @@
+"""Plain modules: backbones, fusions and the classifiers that are fitted on an embedding."""
+
+from medkin.networks.denception import DenCeption
+from medkin.networks.fixed_fusion import Concatenate, Standardise, WeightedSum
+from medkin.networks.forest import Forest, Tree
+from medkin.networks.gated_fusion import GatedFusion
+from medkin.networks.pretrained import Pretrained
+from medkin.networks.rnn import DeepRNN
+from medkin.networks.svm import SVM
+
+__all__ = [
+    "SVM",
+    "Concatenate",
+    "DeepRNN",
+    "DenCeption",
+    "Forest",
+    "GatedFusion",
+    "Pretrained",
+    "Standardise",
+    "Tree",
+    "WeightedSum",
+]

@@ -1,0 +1,1 @@
+"""Contact sheets, plots, statistics and the HTML report."""

@@ -1,0 +1,16 @@
+# The quick recipe for any folder of images: a fine-tuned ResNet-18 and texture under the learnable fusion head.
+model:
+  class_path: medkin.training.FusionClassifier
+  init_args:
+    backbones:
+      - class_path: Pretrained
+        init_args: {name: resnet18.tv_in1k, frozen_stages: 2}
+    descriptors:
+      - {class_path: GLCM, group: texture}
+      - {class_path: LBP, group: texture}
+    colour_descriptors:
+      - {class_path: HSVHistogram, group: colour}
+    epochs: 12
+    lr: 0.002
+    backbone_lr_scale: 0.3
+    augmentation: 0.5

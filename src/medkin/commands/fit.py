@@ -1,0 +1,147 @@
+"""`fit`: train a model, and say how well it does on the validation split."""
+
+import os
+import shlex
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from lightning.pytorch.loggers import TensorBoardLogger
+from PIL import Image
+
+from medkin.commands.config import find_config
+from medkin.commands.restore import restore
+from medkin.commands.run import Run, make_module, new_version, runs_folder, slurm_marker, train
+from medkin.commands.scoring import announce, caveats
+from medkin.commands.settings import Options, Settings, gather_options, resolve
+from medkin.console import listing, say
+from medkin.data.catalogue import Catalogue, read_catalogue
+from medkin.data.splits import SPLITS
+from medkin.distributed import once
+from medkin.errors import UserError
+from medkin.evaluation.outputs import Outputs, embedded
+from medkin.model.checkpoint import Checkpoint
+from medkin.model.fitting import score
+from medkin.model.inference import infer
+from medkin.model.model import Model
+from medkin.model.parts import modules_named
+from medkin.reports.sheets import MOST_HITS, Tile, draw_sheet, hit_row, pictures_of
+from medkin.reports.summary import write_json
+from medkin.spreadsheet import write_table
+from medkin.training import DataModule
+from medkin.training.saving import BEST, LAST
+
+SHEET_QUERIES = 8
+
+
+def fit(
+    config: str | Path | None = None,
+    options: Options | None = None,
+    ckpt_path: str | Path | None = None,
+    plugins: Collection[str] = (),
+) -> Path:
+    """Train, and return the run's folder. `ckpt_path` resumes a run, and so does a SLURM requeue."""
+    marker, resume = None, Path(ckpt_path).expanduser() if ckpt_path else None
+    if not resume:
+        base = Settings(name=find_config(config).stem if config else "run")
+        settings = resolve(gather_options(config, options), base, needs_model=True)
+        marker = slurm_marker(settings)
+        if marker and os.environ.get("SLURM_RESTART_COUNT", "0") != "0":
+            earlier = (path.with_name(LAST) for path in runs_folder(settings).glob(f"version_*/{marker}"))
+            resume = next((path for path in earlier if path.exists()), None)
+            plugins = [*plugins, *modules_named(settings.model)]
+    if resume:
+        checkpoint, settings = restore(resume, config, options, plugins, resuming=True)
+    module, data = make_module(settings), DataModule(**settings.data)
+    if resume:
+        module.adopt(checkpoint)
+        data.catalogue = same_split(read_catalogue(data.options), checkpoint, resume)
+    data.require_held_out()
+    if data.options.root is None:
+        say("No --data.root was given, so this run trains on synthetic phantoms.")
+    for line in [*data.catalogue.notes, *data.summary()]:
+        say(line)
+
+    def place() -> Path:
+        # Any other checkpoint than the latest would write over later epochs, so it starts a run of its own.
+        if resume and resume.name == LAST and resume.with_name("split.csv").exists():
+            return resume.parent
+        folder = new_version(runs_folder(settings))
+        if marker:
+            (folder / marker).touch()
+        return folder
+
+    run = train(module, data, settings, place, resume)
+    report(run, data)
+    return run.folder
+
+
+def same_split(catalogue: Catalogue, checkpoint: Checkpoint, origin: Path) -> Catalogue:
+    """The run's own items in their own splits. Items that have come since are left out."""
+    items = checkpoint.history.recognise(catalogue.items)
+    if lost := checkpoint.history.count(*SPLITS) - int((items["own"] & items["split"].isin(SPLITS)).sum()):
+        raise UserError(f"{lost:,} items of {origin}'s run are gone or changed. Restore them, or start a new run.")
+    new = items["id"][~items["own"] & items["label"].notna()]
+    notes = [f"Resuming {origin} with its own split."]
+    notes += [f"{len(new):,} items are not of that run, and so not used: {listing(new, 3)}."] * bool(len(new))
+    return replace(
+        catalogue, items=items.assign(split=items["split"].where(items["own"])), notes=catalogue.notes + notes
+    )
+
+
+def validation_sheet(model: Model, outputs: Outputs) -> Image.Image:
+    """A few queries, spread over the split, and their hits."""
+    items, size = outputs.items, model.recipe.options.size
+    queries, gallery = embedded(outputs, outputs)
+    chosen = np.unique(np.linspace(0, len(items) - 1, SHEET_QUERIES).astype(int))
+    found = model.ranking.top_k(queries.take(torch.from_numpy(chosen)), gallery, MOST_HITS)[1].numpy()
+    rows = []
+    for query, hits in zip(chosen, found, strict=True):
+        shown = items.iloc[[query, *hits[hits >= 0]]]
+        picture, *pictures = pictures_of(shown, size)
+        label = shown["label"].iloc[0]
+        rows.append(hit_row(Tile(picture, (shown["id"].iloc[0], label or "")), label, shown[1:], [*pictures]))
+    return draw_sheet(rows)
+
+
+def report(run: Run, data: DataModule) -> None:
+    model, folder = run.checkpoint.model, run.folder
+    outputs = infer(model, data.inputs(model, "val"))
+    scores = score(model, outputs) if model.recipe.outputs else {}
+    gates = getattr(model.fusion, "gates", dict)()
+    facts = caveats(run.checkpoint, data.catalogue, outputs.items)
+    tried = {f"selection/{name}": value for name, value in run.tried.items()}
+    once(lambda: write_json(scores | facts | tried, folder / "validation.json"))
+    logged = {f"val/{name}": value for name, value in scores.items() if not name.endswith(("_low", "_high"))}
+    for logger in run.trainer.loggers:
+        logger.log_metrics(logged | {f"gates/{name}": gate for name, gate in gates.items()}, run.trainer.global_step)
+        if isinstance(logger, TensorBoardLogger) and run.trainer.is_global_zero:
+            sheet = np.asarray(validation_sheet(model, outputs))
+            logger.experiment.add_image("val/hits", sheet, run.trainer.global_step, dataformats="HWC")
+        logger.finalize("success")
+
+    say(f"\n{data.summary()[0]}")
+    if scores:
+        announce("Validation", scores, facts)
+        say("The model was chosen on these items, so report the test's scores.")
+    if run.tried:
+        say(f"Chosen on validation: {max(run.tried, key=lambda name: run.tried[name])}.")
+    if gates:
+        say("Gates, from 0 (shut) to 1: " + ", ".join(f"{name} {gate:.2f}" for name, gate in gates.items()) + ".")
+    if hasattr(model.classifier, "importances"):
+        table = pd.DataFrame({"feature": model.feature_names(), "importance": model.classifier.importances.cpu()})  # type: ignore[union-attr, operator]
+        table = table.sort_values("importance", ascending=False)
+        once(lambda: write_table(table, folder / "importances.csv"))
+        say(f"Most important features: {', '.join(table['feature'][:5])}. All are in {folder / 'importances.csv'}.")
+
+    best, index = (shlex.quote(str(folder / name)) for name in (BEST, "index"))
+    query = shlex.quote(outputs.items["path"].iloc[0])
+    flag = "".join(f" --plugins {module}" for module in modules_named(run.checkpoint.header()))
+    say("\nNext:")
+    if scores and len(data.items("test")):
+        say(f"  python -m train test --ckpt_path {best}{flag}")
+    say(f"  python -m train export --ckpt_path {best} --output {index}{flag}")
+    say(f"  python -m train search --index {index} --query {query} --sheet hits.png{flag}")

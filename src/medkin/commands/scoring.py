@@ -1,0 +1,118 @@
+"""`test` and `validate`: score a checkpoint on items that it has not learned from."""
+
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from medkin.commands.processes import start
+from medkin.commands.restore import restore
+from medkin.commands.settings import Options
+from medkin.console import listing, say
+from medkin.data.catalogue import Catalogue, read_catalogue
+from medkin.data.history import SEEN, History
+from medkin.data.splits import EXCLUDED
+from medkin.distributed import once
+from medkin.errors import UserError, nearest
+from medkin.evaluation.scores import Scores
+from medkin.model.checkpoint import Checkpoint
+from medkin.model.fitting import score
+from medkin.model.inference import Inputs, infer
+from medkin.reports.summary import score_table, write_json
+
+
+def caveats(checkpoint: Checkpoint, catalogue: Catalogue, items: pd.DataFrame) -> dict[str, bool]:
+    """What a reader of the scores must know."""
+    return {
+        "synthetic": checkpoint.synthetic or catalogue.synthetic,
+        "patients_known": bool(items["known_patient"].all()),
+    }
+
+
+def announce(title: str, scores: Scores, facts: dict[str, bool]) -> None:
+    say(f"{title} scores on {scores['items']:,} items:")
+    say(score_table(scores))
+    say_caveats(facts)
+
+
+def say_caveats(facts: dict[str, bool]) -> None:
+    if facts["synthetic"]:
+        say("These scores rest on synthetic phantoms, in training or in scoring, and say nothing of real images.")
+    if not facts["patients_known"]:
+        say("Each image with no patient id counts as its own patient. If some share a patient, these scores flatter.")
+
+
+def choose_items(items: pd.DataFrame, named: pd.Series, history: History, split: str) -> tuple[pd.DataFrame, str]:
+    """The items to score, from those that `history` has recognised, and a line that says which they are."""
+    own, expected = items["own"] & (items["split"] == split), history.count(split)
+    if own.sum() > expected / 2:
+        missing = f" The other {expected - own.sum():,} are not in this data." * int(own.sum() < expected)
+        return items[own], f"Scoring the run's own {own.sum():,} {split} items.{missing}"
+    wanted = named == split if (named == split).any() else pd.Series(True, items.index)
+    seen = (items["own"] & items["split"].isin(SEEN)) | (items["split"] == EXCLUDED)
+    which = "every item" if wanted.all() else f"the {split} split that the data names"
+    less = f", less {(wanted & seen).sum():,} whose pixels or patient the model was trained or selected on"
+    return items[wanted & ~seen], f"Scoring {which}{less * int((wanted & seen).any())}."
+
+
+def score_split(
+    split: str,
+    ckpt_path: str | Path | None = None,
+    options: Options | None = None,
+    config: str | Path | None = None,
+    output: str | Path | None = None,
+    gallery: str = "rest",
+    plugins: Collection[str] = (),
+) -> dict[str, Any]:
+    """The split's scores. Each item queries the `rest` of it, or with `gallery="train"` the training split."""
+    if not ckpt_path:
+        raise UserError("Scoring needs trained weights. Give --ckpt_path, the best.ckpt that `fit` wrote.")
+    if gallery not in ("rest", "train"):
+        raise UserError(f"--gallery cannot be {gallery}. {nearest(gallery, ('rest', 'train'))}")
+    checkpoint, settings = restore(ckpt_path, config, options, plugins)
+    model, recipe = checkpoint.model, checkpoint.model.recipe
+    catalogue = read_catalogue(settings.options, strict=False)
+    items = checkpoint.history.recognise(catalogue.items)
+    chosen, which = choose_items(items, catalogue.items["split"], checkpoint.history, split)
+    if chosen.empty:
+        raise UserError(f"{which} That leaves nothing. Give --data.root with images that the model has not seen.")
+    chosen = chosen[chosen["value" if recipe.regression else "label"].notna()]
+    if chosen.empty or not recipe.outputs:
+        raise UserError(
+            f"These items or this model have no {recipe.target} to score. Give --data.table, or use `predict`."
+        )
+    strangers = chosen["label"][chosen["label"].notna() & ~chosen["label"].isin(recipe.classes)]
+    if len(strangers) == len(chosen):
+        raise UserError(
+            f"The model knows {listing(recipe.classes)}, and this data has {listing(strangers.unique())}. Name the "
+            "classes alike, or score retrieval alone with `export` and `compare`."
+        )
+    training = items[items["own"] & (items["split"] == "train")]
+    if gallery == "train" and training.empty:
+        raise UserError("--gallery train needs the run's training items, which are not in this data. Leave it out.")
+
+    notes = [*catalogue.notes, which]
+    if len(strangers):
+        notes.append(
+            f"The model lacks {listing(strangers.unique())}, so those {len(strangers):,} items count in retrieval only."
+        )
+    if absent := sorted(set(recipe.classes) - set(chosen["label"])):
+        notes.append(f"No item is of {listing(absent)}, so the class scores leave that out.")
+    if model.classifier and not model.finished:
+        notes.append("This checkpoint is from before the run's last step, so the network's own head answers.")
+    for line in notes:
+        say(line)
+    model.to(start(settings))
+    outputs = infer(model, Inputs(model, chosen, settings.options))
+    searched = infer(model, Inputs(model, training, settings.options)) if gallery == "train" else None
+    scores, facts = score(model, outputs, gallery=searched), caveats(checkpoint, catalogue, chosen)
+    announce("Test" if split == "test" else "Validation", scores, facts)
+    results = scores | facts | {"items_of_unknown_class": len(strangers)}
+    if output:
+        once(lambda: write_json(results, output))
+    return results
+
+
+test, validate = partial(score_split, "test"), partial(score_split, "val")

@@ -1,0 +1,165 @@
+"""A command's settings: the checkpoint's, then the config's, then the explicit options, the last winning."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import ArgumentError, ArgumentParser, Namespace, get_loader
+
+from medkin.commands.config import find_config, read_config
+from medkin.commands.overrides import as_list, assign
+from medkin.commands.usage import SECTIONS
+from medkin.data.options import DataOptions
+from medkin.errors import UserError, nearest
+
+# Dotted names and their values, as in {"data.root": "scans", "trainer.max_epochs": 5}.
+Options = Mapping[str, Any] | Iterable[tuple[str, Any]]
+
+TEXTS = {f"data.{f.name}" for f in fields(DataOptions) if f.type == str | None} | {"trainer.default_root_dir"}
+LISTS = {"data.table", "data.classes", "data.columns"}
+
+
+@dataclass
+class Settings:
+    """Plain values, as a config holds them. `name` is the config's."""
+
+    model: dict[str, Any] = field(default_factory=dict)
+    data: dict[str, Any] = field(default_factory=dict)
+    trainer: dict[str, Any] = field(default_factory=dict)
+    seed_everything: int = 0
+    name: str = "run"
+
+    @property
+    def options(self) -> DataOptions:
+        return DataOptions(**self.data)
+
+    def sections(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SECTIONS}
+
+
+@cache
+def parser_of(owner: type) -> ArgumentParser:
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_class_arguments(owner, fail_untyped=False, instantiate=False)
+    return parser
+
+
+def defaults_of(owner: type) -> dict[str, Any]:
+    return parser_of(owner).get_defaults().as_dict()
+
+
+def parse(owner: type, section: str, values: Mapping[str, Any]) -> Namespace:
+    """`values` as the types that `owner`'s constructor asks for."""
+    known = defaults_of(owner)
+    for name in values:
+        if name not in known:
+            offer = nearest(f"--{section}.{name}", [f"--{section}.{other}" for other in known])
+            raise UserError(f"There is no option --{section}.{name}. {offer}")
+    try:
+        return parser_of(owner).parse_object(dict(values), defaults=False)
+    except ArgumentError as error:
+        name = next((name for name in values if f'key "{name}"' in str(error)), "*")
+        reasons = [
+            line.strip(" -") for line in str(error).splitlines() if "Expected a" in line and "NoneType" not in line
+        ]
+        cause = reasons[0].partition(". Got value")[0] if reasons else error
+        raise UserError(f"--{section}.{name} cannot be {values.get(name, 'as given')}: {cause}.") from error
+
+
+def model_class(class_path: str) -> type:
+    from medkin.model.parts import find_class
+    from medkin.training import Classifier
+
+    found = find_class(class_path, ["medkin.training"])[1]
+    if not issubclass(found, Classifier):
+        raise UserError(f"{class_path} is not a medkin.training.Classifier. Name one, such as FusionClassifier.")
+    return found
+
+
+def read_value(key: str, value: Any) -> Any:
+    """A value as it was typed or written. Names and paths stay text, even if they look like numbers."""
+    try:
+        if key.rstrip("+") in LISTS:
+            texts = [yaml.load(v, yaml.BaseLoader) if str(v).startswith("[") else v for v in as_list(value)]
+            return [str(text) for part in texts for text in as_list(part) if text != "null"]
+        if key in TEXTS:
+            return None if value in (None, "null") else str(value)
+        return get_loader("yaml")(value) if isinstance(value, str) else json.loads(json.dumps(value, default=str))
+    except yaml.YAMLError as error:
+        raise UserError(f"Cannot read --{key} {value}: {error}. Check its brackets and quotes.") from error
+
+
+def flatten(config: dict[str, Any]) -> list[tuple[str, Any]]:
+    """A config as options, one for each argument."""
+    pairs = []
+    for section, values in config.items():
+        if isinstance(values, dict):
+            values = dict(values)
+            arguments = values.pop("init_args", None) or {} if section == "model" else {}
+            if not isinstance(arguments, dict):
+                raise UserError(f"model.init_args cannot be {arguments}. Write one `name: value` a line.")
+            pairs += [(f"{section}.{name}", value) for name, value in (values | arguments).items()]
+        elif values is not None:
+            pairs.append((section, values))
+    return pairs
+
+
+def gather_options(config: str | Path | None, options: Options | None) -> list[tuple[str, Any]]:
+    """The config's values, then the explicit ones, under their dotted names."""
+    given = list(options.items() if isinstance(options, Mapping) else options or [])
+    pairs = []
+    for key, value in [*(flatten(read_config(find_config(config))) if config else []), *given]:
+        if key.partition(".")[0] not in SECTIONS:
+            raise UserError(f"There is no option --{key}. Options start with model., data. or trainer.")
+        value = read_value(key, value)
+        pairs += flatten({key: value}) if key in SECTIONS and isinstance(value, dict) else [(key, value)]
+    return [
+        ("model.class_path" if key == "model" else key.replace("model.init_args.", "model."), v) for key, v in pairs
+    ]
+
+
+def resolve_model(base: dict[str, Any], pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    paths = [base.get("class_path"), *(value for key, value in pairs if key == "class_path")]
+    if not paths[-1]:
+        raise UserError("No model is named. Give --config, such as denception_brats.yaml or fusion.yaml.")
+    found = model_class(str(paths[-1]))
+    arguments = defaults_of(found)
+    arguments |= {name: value for name, value in base.get("init_args", {}).items() if name in arguments}
+    for key, value in pairs:
+        if key != "class_path":
+            arguments = assign(arguments, key.split("."), value)
+    for name, default in defaults_of(found).items():
+        if isinstance(default, list | tuple):
+            arguments[name] = as_list(arguments[name])
+    home = "medkin.training" if found.__module__.startswith("medkin.") else found.__module__
+    plain = json.loads(json.dumps(parse(found, "model", arguments).as_dict()))
+    return {"class_path": f"{home}.{found.__name__}", "init_args": plain}
+
+
+def resolve(pairs: list[tuple[str, Any]], base: Settings | None = None, needs_model: bool = False) -> Settings:
+    """Lay the options over `base`. Lightning is imported only if a model is needed or named."""
+    base = base or Settings()
+    merged = base.sections()
+    for key, value in pairs:
+        if not key.startswith("model."):
+            merged = assign(merged, key.split("."), value)
+    for section in ("data", "trainer"):
+        if not isinstance(merged[section], dict):
+            raise UserError(f"--{section} cannot be {merged[section]}. Set its options by name, as in --data.root DIR.")
+    seed = merged["seed_everything"]
+    if not (isinstance(seed, int) and 0 <= seed < 2**32):
+        raise UserError(f"--seed_everything cannot be {seed}. Give a whole number from 0.")
+
+    data = merged["data"]
+    typed = parse(DataOptions, "data", {name: v for name, v in data.items() if f"data.{name}" not in TEXTS | LISTS})
+    options = DataOptions(**(data | typed.as_dict()))
+    options.table = [str(Path(table).expanduser().absolute()) for table in options.tables] or None
+    options.root = options.root and str(Path(options.root).expanduser().absolute())
+
+    own = [(key.removeprefix("model."), value) for key, value in pairs if key.startswith("model.")]
+    model = resolve_model(base.model, own) if own or needs_model else base.model
+    return Settings(model, asdict(options), merged["trainer"], int(seed), base.name)

@@ -1,0 +1,133 @@
+"""One patient, one split."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from medkin.console import listing
+from medkin.data.options import DataOptions
+from medkin.data.store import digest
+from medkin.errors import UserError
+
+SPLITS = ("train", "val", "test")
+EXCLUDED = "excluded"
+GOLDEN = 0x9E3779B97F4A7C15  # 2⁶⁴ over the golden ratio
+
+
+def position(name: str, seed: int) -> float:
+    """A patient's place in [0, 1), from its name and the seed alone, so that adding data moves nobody.
+
+    Names that differ only in their last number step round by the golden ratio. Any run of them, such as one class's,
+    then divides in nearly the exact shares, where a plain hash would do so only on average.
+    """
+    numbered = re.fullmatch(r"(.*?)([0-9]{1,18})([^0-9]*)", name, re.DOTALL)
+    stem, number = (numbered[1] + numbered[3], int(numbered[2])) if numbered else (name, 0)
+    return (int(digest(seed, stem), 16) + number * GOLDEN) % 2**64 / 2**64
+
+
+def linked_groups(items: pd.DataFrame) -> pd.Series:
+    """For each item, the first patient of all those that identical pixels tie to its own."""
+    parent: dict[str, str] = {}
+
+    def first(patient: str) -> str:
+        while patient in parent:
+            parent[patient] = parent.get(parent[patient], parent[patient])
+            patient = parent[patient]
+        return patient
+
+    for _, patients in items[items.duplicated("pixels", keep=False)].groupby("pixels")["patient"]:
+        head, *others = sorted({first(patient) for patient in patients})
+        parent.update(dict.fromkeys(others, head))
+    return items["patient"].map(first)
+
+
+def divide(items: pd.DataFrame, shares: dict[str, float], seed: int) -> pd.Series:
+    """Each item's split: by its patient's position, then the fewest moves that give each split every class."""
+    groups = linked_groups(items)
+    held = pd.DataFrame({"group": groups, "label": items["label"].fillna("")}).drop_duplicates()
+    names = [name for name in SPLITS if shares.get(name)]
+    edges = np.cumsum([0, *(shares[name] for name in names)]) / sum(shares.values())
+    place = {group: position(group, seed) for group in held["group"]}
+    split = {group: int(np.searchsorted(edges[1:-1], at, side="right")) for group, at in place.items()}
+    labels: dict[str, list[str]] = {}
+    members: dict[str, list[str]] = {}
+    counts = {label: [0] * len(names) for label in held["label"]}
+    for group, label in zip(held["group"], held["label"], strict=True):
+        labels.setdefault(group, []).append(label)
+        members.setdefault(label, []).append(group)
+        counts[label][split[group]] += 1
+
+    for wanting in range(len(names)):
+        middle = edges[wanting : wanting + 2].mean()
+        for label in sorted(label for label in members if not counts[label][wanting]):
+            # Training comes before validation, and validation before the test, where there are too few for all.
+            moves = [
+                (needed, abs(place[group] - middle), group)
+                for group in members[label]
+                if not (needed := any(counts[own][split[group]] == 1 for own in labels[group]))
+                or split[group] > wanting
+            ]
+            if moves and not counts[label][wanting]:
+                group = min(moves)[2]
+                for own in labels[group]:
+                    counts[own][split[group]] -= 1
+                    counts[own][wanting] += 1
+                split[group] = wanting
+    return groups.map({group: names[at] for group, at in split.items()})
+
+
+def leaks(items: pd.DataFrame, into: pd.DataFrame) -> pd.Series:
+    """Whether each item's pixels or patient also occur among the others."""
+    return items["pixels"].isin(into["pixels"]) | items["patient"].isin(into["patient"])
+
+
+def assign_splits(items: pd.DataFrame, options: DataOptions) -> tuple[pd.Series, list[str]]:
+    """Keep the splits that the data names, make those that it lacks, and leave out what leaks. Also returns notes."""
+    labelled = items["label"].notna() | items["value"].notna()
+    usable = labelled if labelled.any() else ~labelled
+    split = items["split"].astype(object).where(usable, None)
+    named = set(split.dropna())
+    notes = []
+    if "train" not in named:
+        split[usable & split.isna()] = "train"
+    elif (unplaced := usable & split.isna()).any():
+        notes.append(f"{unplaced.sum():,} items are in no split, and so not used: {listing(items['id'][unplaced], 3)}.")
+
+    for lesser, held_out in (("train", ["val", "test"]), ("val", ["test"])):
+        leaking = (split == lesser) & leaks(items, items[split.isin(held_out)])
+        if leaking.any():
+            split[leaking] = EXCLUDED
+            notes.append(
+                f"Left out of {'training' if lesser == 'train' else 'validation'}, as their pixels or patient leak into "
+                f"{' or '.join(held_out)}: {leaking.sum():,} items ({listing(items['id'][leaking], 3)})."
+            )
+
+    if "val" not in named and (pool := split == "train").any():
+        shares = {"train": 1 - options.val_share - options.test_share, "val": options.val_share}
+        shares["test"] = 0 if "test" in named else options.test_share
+        split[pool] = divide(items[pool], shares, options.split_seed)
+    return split, notes
+
+
+def make_folds(items: pd.DataFrame, folds: int, options: DataOptions) -> list[pd.Series]:
+    """For each fold, every item's split: the fold is the test, and validation comes out of the rest, all by patient."""
+    groups = linked_groups(items)
+    if not 2 <= folds <= groups.nunique():
+        raise UserError(
+            f"--folds cannot be {folds} with {groups.nunique():,} patients. Give from 2 up to their number."
+        )
+    counts = pd.crosstab(groups, items["label"].fillna(""))
+    shares = (counts / counts.sum()).to_numpy()
+    # Largest first, each patient joins the fold that has least of its classes so far, and then the fewest patients.
+    order = np.lexsort(([position(group, options.split_seed) for group in counts.index], -shares.max(1)))
+    held, sizes, fold_of = np.zeros((folds, shares.shape[1])), np.zeros(folds), {}
+    for i in order:
+        fold = np.lexsort((sizes, (held @ shares[i]).round(12)))[0]
+        held[fold], sizes[fold], fold_of[counts.index[i]] = held[fold] + shares[i], sizes[fold] + 1, fold
+    rest = {"train": 1 - options.val_share, "val": options.val_share}
+    inside = groups.map(fold_of)
+    return [
+        divide(items[inside != f], rest, options.split_seed).reindex(items.index, fill_value="test")
+        for f in range(folds)
+    ]

@@ -1,0 +1,41 @@
+"""Work shared between processes. With one process, each function does the plain thing."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch.distributed as dist
+
+from medkin.errors import UserError
+
+T = TypeVar("T")
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def gather(value: T) -> list[T]:
+    """Every process's value, in rank order, on every process."""
+    if world_size() == 1:
+        return [value]
+    values: list[Any] = [None] * world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def once(job: Callable[[], T]) -> T:
+    """Run `job` on the first process, and give all of them its result or its refusal."""
+    outcome: T | UserError | None = None
+    if rank() == 0:
+        try:
+            outcome = job()
+        except UserError as error:
+            outcome = error
+    shared: Any = gather(outcome)[0]
+    if isinstance(shared, UserError):
+        raise shared
+    return shared

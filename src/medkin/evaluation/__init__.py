@@ -1,0 +1,1 @@
+"""Scores of a model's outputs: classification, regression and retrieval."""

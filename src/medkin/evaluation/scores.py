@@ -1,0 +1,120 @@
+"""The flat table of scores that `test` writes and training logs."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from medkin.evaluation.classification import classification_scores
+from medkin.evaluation.outputs import Outputs, codes, distinct, embedded
+from medkin.retrieval import Embedded, Ranking, bootstrap, by_class, score_queries
+
+K = 10
+LOGGED_MEASURES = ("rdbsm", "tanimoto", "cosine")
+# mAP ranks the whole gallery for every query, which past this many pairs takes longer than the rest of a test.
+MAX_MAP_PAIRS = 10**8
+
+Scores = dict[str, float]
+Statistics = Callable[[Tensor], dict[str, Tensor]]
+
+
+def estimate(statistics: Statistics, patients: Tensor, intervals: bool) -> Scores:
+    """Each statistic with every item counted once and, if asked, its 95% interval as `NAME_low` and `NAME_high`."""
+    scores = {name: value.item() for name, value in statistics(torch.ones(1, len(patients)).double()).items()}
+    if not intervals:
+        return scores
+    bounds = bootstrap(lambda weights: torch.stack(list(statistics(weights.double()).values()), 1), patients)
+    low, high = (torch.as_tensor(bound).expand(len(scores)).tolist() for bound in bounds)
+    return {
+        name + suffix: value
+        for name, *values in zip(scores, scores.values(), low, high, strict=True)
+        for suffix, value in zip(("", "_low", "_high"), values, strict=True)
+    }
+
+
+def means(values: dict[str, Tensor]) -> Statistics:
+    """The weighted mean of each set of per-item values, leaving out NaN."""
+    return lambda weights: {
+        name: weights @ v.nan_to_num() / (weights @ v.isfinite().double()) for name, v in values.items()
+    }
+
+
+def patients_of(outputs: Outputs) -> Tensor:
+    return codes(outputs.items["patient"], distinct(outputs.items["patient"]))
+
+
+def head_statistics(outputs: Outputs, classes: list[str]) -> Statistics:
+    """The head's scores as a function of item weights. Items of a class that the model lacks carry no weight."""
+    answers = outputs.answers
+    if answers is None:
+        return lambda _: {}
+    if not classes:
+        return means({"mae": (answers[:, 0] - torch.tensor(outputs.items["value"].to_numpy(float))).abs()})
+    labels = codes(outputs.items["label"], classes)
+    return lambda weights: classification_scores(answers, labels.clamp_min(0), weights * (labels >= 0), classes)
+
+
+def head_scores(outputs: Outputs, classes: list[str], intervals: bool = False) -> Scores:
+    """Classification or regression scores, beside what a constant answer would get."""
+    if outputs.answers is None:
+        return {}
+    scores = estimate(head_statistics(outputs, classes), patients_of(outputs), intervals)
+    if not classes:
+        values = outputs.items["value"]
+        return scores | {"chance/mae": (values - values.median()).abs().mean()}
+    if outputs.network is not None:
+        own = head_scores(replace(outputs, answers=outputs.network, network=None), classes)
+        scores |= {f"network/{name}": own[name] for name in ("accuracy", "balanced_accuracy", "auroc", "f1")}
+    shares = outputs.items["label"][outputs.items["label"].isin(classes)].value_counts(normalize=True)
+    if shares.empty:
+        return scores
+    chance = {"accuracy": shares.max(), "balanced_accuracy": 1 / len(shares), "auroc": 0.5, "pr_auc": 1 / len(shares)}
+    return scores | {f"chance/{name}": float(value) for name, value in chance.items()}
+
+
+def rankings_beside(ranking: Ranking, measures: Iterable[str]) -> list[Ranking]:
+    """`ranking`, then the same with each other measure in its place."""
+    others = [replace(ranking, measure=measure, blocks=()) for measure in measures]
+    return list(dict.fromkeys([ranking, *others]))
+
+
+def retrieval_scores(
+    queries: Embedded, gallery: Embedded, rankings: list[Ranking], k: int = K, thorough: bool = False
+) -> Scores:
+    """Each ranking's scores under its name, the first one's also bare. `thorough` adds mAP and intervals."""
+    assert queries.labels is not None
+    full = thorough and len(queries.embeddings) * len(gallery.embeddings) <= MAX_MAP_PAIRS
+    values: dict[str, Tensor] = {}
+    for ranking in rankings:
+        found = {name: v.cpu() for name, v in score_queries(ranking, queries, gallery, (k,), full).items()}
+        limits = {f"chance/precision@{k}": found.pop("chance"), f"ceiling/precision@{k}": found.pop(f"ceiling@{k}")}
+        values |= {f"{ranking.name}/{name}": v for name, v in found.items()}
+    own = values[f"{rankings[0].name}/precision@{k}"]
+    patients = torch.arange(len(own)) if queries.patients is None else queries.patients.cpu()
+    scores = estimate(means({f"precision@{k}": own} | values), patients, thorough)
+    balanced = torch.tensor(list(by_class(own, queries.labels).values()), dtype=torch.float64).nanmean().item()
+    return scores | {f"balanced_precision@{k}": balanced} | {name: v.nanmean().item() for name, v in limits.items()}
+
+
+def evaluate(
+    outputs: Outputs,
+    classes: list[str],
+    rankings: list[Ranking],
+    thorough: bool = False,
+    gallery: Outputs | None = None,
+    device: torch.device | str = "cpu",
+) -> Scores:
+    """Every score of some labelled items. Each queries the rest, or `gallery`. A regression has no retrieval score."""
+    scores = {"items": len(outputs.items)} | head_scores(outputs, classes, thorough)
+    if outputs.items["label"].notna().any():
+        scores |= retrieval_scores(*embedded(outputs, gallery or outputs, device), rankings, K, thorough)
+    return scores
+
+
+def selection_score(scores: Scores) -> float:
+    """What model selection maximises. Each part weighs the classes equally, so imbalance cannot fool it."""
+    if "chance/mae" in scores:
+        return -scores["mae"]
+    parts = [scores.get(name, torch.nan) for name in ("auroc", "balanced_accuracy", f"balanced_precision@{K}")]
+    return torch.tensor(parts, dtype=torch.float64).nanmean().item()

@@ -1,0 +1,66 @@
+"""The handcrafted branches, and the names of all branches."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from medkin.errors import UserError
+from medkin.imaging.source import MODALITIES
+from medkin.model.parts import build
+
+
+def branch_names(specs: list[dict[str, Any]], taken: Iterable[str] = (), grouped: bool = False) -> list[str]:
+    """A name for each part: its `group`, its network's or its class's. Only `grouped` parts may share one."""
+    names: list[str] = []
+    for spec in specs:
+        own = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", spec["class_path"].rpartition(".")[2])
+        name = str(spec.get("group") or str(spec["init_args"].get("name") or own).rpartition("/")[2].partition(".")[0])
+        name = name.lower().replace("den_ception", "denception")
+        while name in taken or (name in names and not (grouped and "group" in spec)):
+            name += "_"
+        names.append(name)
+    return names
+
+
+class Descriptors(nn.Module):
+    """Several descriptors on one region: (B, C, H, W) → (B, F), a group's columns side by side.
+
+    Each MRI modality is described as a grey image of its own.
+
+    Attributes:
+        groups: Each group's column names.
+    """
+
+    def __init__(self, specs: list[dict[str, Any]], region: dict[str, Any] | None, channels: int) -> None:
+        super().__init__()
+        self.region = build(region) if region else None
+        groups = branch_names(specs, grouped=True)
+        order = sorted(range(len(specs)), key=lambda i: groups.index(groups[i]))
+        self.parts = nn.ModuleList(build(specs[i]).requires_grad_(False) for i in order)
+        self.groups: dict[str, list[str]] = {}
+        prefixes = [f"{modality.lower()}_" for modality in MODALITIES] if channels == len(MODALITIES) else [""]
+        for i, part in zip(order, self.parts, strict=True):
+            if not hasattr(part, "names"):
+                raise UserError(f"{specs[i]['class_path']} is not a descriptor. Give it `names`, its columns' names.")
+            self.groups.setdefault(groups[i], []).extend(p + name for p in prefixes for name in part.names)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for names in self.groups.values() for name in names]
+
+    @staticmethod
+    def planes(images: Tensor) -> Tensor:
+        return images.flatten(0, 1)[:, None] if images.shape[1] == len(MODALITIES) else images
+
+    def forward(self, images: Tensor, mask: Tensor | None = None) -> Tensor:
+        if mask is None and self.region:
+            mask = self.region(images)
+        planes = self.planes(images)
+        mask = None if mask is None else mask.repeat_interleave(len(planes) // len(images), 0)
+        return torch.cat([part(planes, mask).reshape(len(images), -1) for part in self.parts], 1).float()
+
+    def split(self, values: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self.groups, values.split([len(names) for names in self.groups.values()], 1), strict=True))

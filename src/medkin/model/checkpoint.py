@@ -1,0 +1,135 @@
+"""The checkpoint format: a Lightning checkpoint of plain values, with all that medkin needs under one key."""
+
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from medkin.atomic import replacing
+from medkin.data.history import History
+from medkin.data.prepare import preparation
+from medkin.data.store import digest
+from medkin.errors import UserError
+from medkin.model.inference import state_digest
+from medkin.model.model import Model, learns
+from medkin.model.parts import refuse_foreign
+from medkin.model.recipe import Recipe
+
+FORMAT = 1
+KEY, PREFIX = "medkin", "model."
+
+
+@dataclass
+class Checkpoint:
+    """A model and where it came from.
+
+    Attributes:
+        history: The items of its run.
+        settings: The run's `model`, `trainer` and `seed_everything` settings. The recipe has `data`.
+        synthetic: Whether it was trained on phantoms.
+    """
+
+    model: Model
+    history: History
+    settings: dict[str, Any]
+    synthetic: bool
+
+    def header(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "recipe": asdict(self.model.recipe),
+            "history": self.history.to_dict(),
+            "settings": self.settings,
+            "synthetic": self.synthetic,
+        }
+
+    def contents(self) -> dict[str, Any]:
+        weights = {PREFIX + name: tensor.cpu() for name, tensor in self.model.state_dict().items()}
+        return {"state_dict": weights, KEY: self.header()}
+
+    def fingerprint(self) -> str:
+        """Equal for models that give the same embeddings, answers and ranking."""
+        recipe = self.model.recipe
+        return digest(asdict(recipe) | {"data": preparation(recipe.options)}, state_digest(self.model))
+
+    def has_fitted_embedding(self) -> bool:
+        """Whether the training split shaped the embeddings or their ranking, and not only the head."""
+        model, ranking = self.model, self.model.ranking
+        fits = any(hasattr(part, "fit") for part in [model.fusion, *model.descriptors.parts])
+        chooses = getattr(model.fusion, "choices", dict)()
+        return bool(learns(model) or fits or chooses or model.recipe.columns or ranking.blocks or ranking.group_first)
+
+    @classmethod
+    def from_contents(cls, contents: dict[str, Any]) -> "Checkpoint":
+        header = contents[KEY]
+        # Building a network draws random numbers, which opening a file should not be seen to do.
+        with torch.random.fork_rng(devices=[]):
+            model = Model(Recipe(**header["recipe"]))
+        model.load_state_dict({name.removeprefix(PREFIX): tensor for name, tensor in contents["state_dict"].items()})
+        return cls(model.eval(), History.from_dict(header["history"]), header["settings"], header["synthetic"])
+
+
+def write_contents(contents: dict[str, Any], path: str | Path) -> None:
+    with replacing(path) as draft, draft.open("wb") as file:
+        try:
+            torch.save(contents, file)
+        except RuntimeError as error:  # torch reports a failed write as a fault of its own archive.
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+
+
+def check_contents(contents: Any, plugins: Collection[str], origin: object) -> None:
+    header = contents.get(KEY) if isinstance(contents, dict) else None
+    if not isinstance(header, dict):
+        raise UserError(f"{origin} is not a medkin checkpoint. Give a best.ckpt or last.ckpt that `fit` wrote.")
+    if header.get("format") != FORMAT:
+        raise UserError(f"{origin} has format {header.get('format')}, and this medkin reads {FORMAT}. Upgrade medkin.")
+    refuse_foreign([header, contents.get("hyper_parameters")], plugins, origin)
+
+
+def read_contents(path: str | Path, plugins: Collection[str] = ()) -> dict[str, Any]:
+    """The file's values, loaded weights-only and checked before anything that they name is imported."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        remedy = (
+            f"Did you mean {path / 'best.ckpt'}?"
+            if (path / "best.ckpt").is_file()
+            else "Give a .ckpt that `fit` wrote."
+        )
+        raise UserError(f"There is no checkpoint file at {path}. {remedy}")
+    try:
+        contents = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # A damaged archive or pickle can raise nearly anything.
+        raise UserError(
+            f"Cannot open {path}: it is damaged, or holds more than tensors and plain values. Give a .ckpt that `fit` wrote."
+        ) from error
+    check_contents(contents, plugins, path)
+    return contents
+
+
+def read_checkpoint(path: str | Path, plugins: Collection[str] = (), device: torch.device | str = "cpu") -> Checkpoint:
+    contents = read_contents(path, plugins)
+    try:
+        checkpoint = Checkpoint.from_contents(contents)
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise UserError(
+            f"The weights and recipe in {path} do not agree ({error!r:.160}). Fit the model again."
+        ) from error
+    checkpoint.model.to(device)
+    return checkpoint
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def load_model(ckpt: str | Path, plugins: Collection[str] = (), device: torch.device | str | None = None) -> Model:
+    """The model in a checkpoint, ready to embed. It needs no config, training data or network.
+
+    Args:
+        ckpt: A best.ckpt or last.ckpt, or an index's model.ckpt.
+        plugins: The modules of your own whose classes the checkpoint may name.
+        device: By default, CUDA if there is a GPU.
+    """
+    return read_checkpoint(ckpt, plugins, device or default_device()).model

@@ -1,0 +1,120 @@
+"""ImageNet and self-supervised extractors from timm, and SqueezeNet from torchvision."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from medkin.errors import UserError
+from medkin.imaging.resize import resize
+
+SQUEEZENETS = ("squeezenet1_0", "squeezenet1_1")
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+class Pretrained(nn.Module):
+    """(B, C, H, W) in [0, 1] → (B, F), for any number of channels.
+
+    It is built empty, so that opening a checkpoint downloads nothing; `load_weights` fills it before a first run.
+
+    Args:
+        name: A timm model, or squeezenet1_0 or squeezenet1_1.
+        weights: A local file of weights, in place of the download.
+        frozen: Keep the weights as they are, so that the outputs are computed once and cached.
+        frozen_stages: When fine-tuning, the early stages that stay as they are, the stem being the first.
+        outputs: Give the classifier's 1,000 outputs in place of the pooled features. They hold no exact zeros.
+        resolution: The side in pixels at which this network sees the images, if not their own.
+        in_channels: The images' channels. Grey is repeated; for four, the first convolution is adapted.
+        size: The images' side in pixels.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        name: str = "resnet18.tv_in1k",
+        weights: str | None = None,
+        frozen: bool = False,
+        frozen_stages: int = 0,
+        outputs: bool = False,
+        resolution: int | None = None,
+        in_channels: int = 3,
+        size: int = 224,
+    ) -> None:
+        super().__init__()
+        self.name = name.removeprefix("hf-hub:").removeprefix("timm/")
+        self.weights, self.outputs, self.side = weights, outputs, resolution or size
+        self.channels = 3 if in_channels == 1 else in_channels
+        self.network = self.create(pretrained=False)
+        statistics = getattr(self.network, "pretrained_cfg", IMAGENET)
+        for key in ("mean", "std"):
+            values = torch.tensor(statistics[key])
+            self.register_buffer(key, (values if self.channels == 3 else values.mean()).view(-1, 1, 1))
+        self.still = [self.network] if frozen else self.early_stages(frozen_stages)
+        for module in self.still:
+            module.requires_grad_(False)
+
+    def create(self, pretrained: bool) -> Any:
+        if self.name in SQUEEZENETS:
+            return self.create_squeezenet(pretrained)
+        import timm
+
+        if not timm.is_model(self.name):
+            raise UserError(f"{self.name} is not a timm model or SqueezeNet. timm.list_pretrained() gives the names.")
+        options: dict[str, Any] = {"in_chans": self.channels} | ({} if self.outputs else {"num_classes": 0})
+        if timm.models.get_pretrained_cfg(self.name).fixed_input_size:
+            options["img_size"] = self.side
+        if pretrained and self.weights:
+            options["pretrained_cfg_overlay"] = {"file": self.weights, "custom_load": False}
+        return timm.create_model(self.name, pretrained=pretrained, **options)
+
+    def create_squeezenet(self, pretrained: bool) -> nn.Module:
+        from timm.models import adapt_input_conv, load_state_dict
+        from torchvision.models import get_model
+
+        network = get_model(self.name, weights="DEFAULT" if pretrained and not self.weights else None)
+        if pretrained and self.weights:
+            network.load_state_dict(load_state_dict(self.weights))
+        first = network.features[0]
+        first.weight, first.in_channels = (
+            nn.Parameter(adapt_input_conv(self.channels, first.weight.data)),
+            self.channels,
+        )
+        # The classifier's own ReLU would leave exact zeros, which swamp RDBSM.
+        network.classifier = nn.Sequential(*(network.classifier[1:2] if self.outputs else []), nn.AdaptiveAvgPool2d(1))
+        return network
+
+    def load_weights(self) -> None:
+        if self.weights and not Path(self.weights).is_file():
+            raise UserError(f"The weights file {self.weights} does not exist. Check the backbone's `weights`.")
+        try:
+            self.network.load_state_dict(self.create(pretrained=True).state_dict())
+        except Exception as error:  # Hubs, URLs and file formats each fail in their own way.
+            cause = str(error).strip().partition("\n")[0][:160]
+            raise UserError(
+                f"Cannot load the weights of {self.name} from {self.weights or 'the internet'} ({cause}). "
+                "Give the backbone a local file of that network's weights as `weights`."
+            ) from error
+
+    def early_stages(self, count: int) -> list[nn.Module]:
+        if not count:
+            return []
+        if not hasattr(self.network, "feature_info"):
+            raise UserError(f"{self.name} does not name its stages. Leave frozen_stages at 0.")
+        last = self.network.feature_info[min(count, len(self.network.feature_info)) - 1]["module"]
+        modules = dict(self.network.named_modules())
+        inside = [i for i, name in enumerate(modules) if f"{name}.".startswith(f"{last}.")]
+        early = list(modules.items())[1 : inside[-1] + 1]
+        return [module for name, module in early if not last.startswith(f"{name}.")]
+
+    def train(self, mode: bool = True) -> "Pretrained":
+        super().train(mode)
+        for module in self.still:
+            module.eval()
+        return self
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = resize(images, self.side)
+        return self.network(((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last))

@@ -1,0 +1,81 @@
+"""Contact sheets: rows of small pictures with captions."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+from medkin.atomic import replacing
+from medkin.data.pictures import Pictures
+from medkin.data.prepare import to_float
+from medkin.errors import UserError
+from medkin.imaging.resize import resize
+
+SIDE, GAP, FRAME, LINE, LINES = 128, 8, 4, 13, 2
+QUERY, WRONG = "#2f6fde", "#e02020"
+MOST_ROWS, MOST_HITS = 12, 10
+
+
+class Tile(NamedTuple):
+    """`picture` is (C, H, W) in [0, 1], or None where the file is gone."""
+
+    picture: Tensor | None
+    caption: tuple[str, ...]
+    frame: str | None = None
+
+
+def pictures_of(items: pd.DataFrame, size: int) -> list[Tensor]:
+    """The cached items as the model sees them, each in its own channels."""
+    rows = (items.iloc[[i]] for i in range(len(items)))
+    return [to_float(Pictures(row, size, row["channels"].item()).images(np.array([0])))[0] for row in rows]
+
+
+def viewable(picture: Tensor) -> Image.Image:
+    """Four MRI modalities show as FLAIR, the last, stretched to its own range."""
+    if len(picture) == 4:
+        picture = picture[3:] / picture[3:].max().clamp_min(1e-6)
+    pixels = resize(picture[None], SIDE)[0].expand(3, -1, -1).clamp(0, 1).mul(255).round().to(torch.uint8)
+    return Image.fromarray(pixels.permute(1, 2, 0).numpy())
+
+
+def draw_sheet(rows: list[list[Tile]]) -> Image.Image:
+    across, down = SIDE + GAP, SIDE + GAP + LINES * LINE
+    sheet = Image.new("RGB", (GAP + across * max(map(len, rows)), GAP + down * len(rows)), "white")
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(11)
+    for r, row in enumerate(rows):
+        for c, tile in enumerate(row):
+            x, y = GAP + c * across, GAP + r * down
+            sheet.paste("#dddddd" if tile.picture is None else viewable(tile.picture), (x, y, x + SIDE, y + SIDE))
+            if tile.frame:
+                draw.rectangle((x, y, x + SIDE - 1, y + SIDE - 1), outline=tile.frame, width=FRAME)
+            for n, line in enumerate(tile.caption):
+                # The end of an id tells more than its start.
+                text = " ".join(line.split())[-80:]
+                while draw.textlength(text, font) > SIDE:
+                    text = ".." + text[3:]
+                draw.text((x, y + SIDE + 1 + n * LINE), text, "black", font)
+    return sheet
+
+
+def hit_row(query: Tile, label: object, hits: pd.DataFrame, pictures: list[Tensor | None]) -> list[Tile]:
+    """The query framed in blue, then its hits, framed in red where their `label` is known to differ from its own."""
+    row = [query._replace(frame=QUERY)]
+    for hit, picture in zip(hits.to_dict("records"), pictures, strict=True):
+        known = pd.notna(hit["label"])
+        wrong = known and pd.notna(label) and hit["label"] != label  # type: ignore[call-overload]
+        row.append(Tile(picture, (str(hit["id"]), str(hit["label"]) if known else ""), WRONG if wrong else None))
+    return row
+
+
+def check_sheet_path(path: str | Path) -> None:
+    if Path(path).suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise UserError(f"Cannot write a sheet to {path}. Give a name that ends in .png or .jpg.")
+
+
+def save_sheet(sheet: Image.Image, path: str | Path) -> None:
+    with replacing(path) as draft:
+        sheet.save(draft)

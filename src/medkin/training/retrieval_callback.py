@@ -1,0 +1,63 @@
+"""Retrieval scores at the end of every validation epoch."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import lightning as L
+import numpy as np
+import pandas as pd
+import torch
+
+from medkin.errors import UserError
+from medkin.evaluation.outputs import Outputs, embedded
+from medkin.evaluation.scores import LOGGED_MEASURES, K, retrieval_scores
+from medkin.retrieval import Ranking
+from medkin.training.collector import Collector
+
+REQUIRED, OPTIONAL = ("embeddings", "labels", "ids"), ("patients", "cases", "answers")
+
+
+class RetrievalCallback(L.Callback):
+    """Logs `val/MEASURE/precision@K`, with recall, chance and ceiling. Each item queries the other patients' items.
+
+    `validation_step` returns a dict of `embeddings`, `labels` and `ids`, or those three in that order. The dict may add
+    `patients`; `cases`, to score each case's mean embedding; and `answers`, class shares whose group ranks first.
+
+    Args:
+        measures: The measures to rank by.
+        k: How many hits to score.
+    """
+
+    def __init__(self, measures: Sequence[str] = LOGGED_MEASURES, k: int = K) -> None:
+        self.measures, self.k = [Ranking(measure).measure for measure in measures], k
+        self.collectors: dict[int, Collector] = defaultdict(Collector)
+
+    def on_validation_batch_end(
+        self, trainer: L.Trainer, module: L.LightningModule, outputs: Any, batch: Any, index: int, loader: int = 0
+    ) -> None:
+        if isinstance(outputs, tuple | list) and len(outputs) == len(REQUIRED):
+            outputs = dict(zip(REQUIRED, outputs, strict=True))
+        if not (isinstance(outputs, Mapping) and all(name in outputs for name in REQUIRED)):
+            raise UserError("RetrievalCallback needs validation_step to return embeddings, labels and ids, as a dict.")
+        if not trainer.sanity_checking:
+            self.collectors[loader].add({name: outputs.get(name) for name in (*REQUIRED, *OPTIONAL)})
+
+    def on_validation_epoch_end(self, trainer: L.Trainer, module: L.LightningModule) -> None:
+        for loader, collector in sorted(self.collectors.items()):
+            if found := collector.drain():
+                scores = self.scores(found, module.device)
+                module.log_dict({f"val{loader or ''}/{name}": value for name, value in scores.items()})
+
+    def scores(self, found: dict[str, np.ndarray], device: torch.device) -> dict[str, float]:
+        ids, answers = found["ids"], found.get("answers")
+        items = pd.DataFrame(
+            {"label": found["labels"], "patient": found.get("patients", ids), "case": found.get("cases", ids)}
+        )
+        outputs = Outputs(
+            items, torch.from_numpy(found["embeddings"]), None if answers is None else torch.from_numpy(answers)
+        )
+        outputs = outputs.by_case() if "cases" in found else outputs
+        rankings = [Ranking(measure, group_first=answers is not None) for measure in self.measures]
+        scores = retrieval_scores(*embedded(outputs, outputs, device), rankings, self.k)
+        return {name: value for name, value in scores.items() if "/" in name}

@@ -1,0 +1,47 @@
+"""Keeping best.ckpt and last.ckpt."""
+
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from medkin.console import say
+from medkin.model.checkpoint import write_contents
+
+BEST, LAST = "best.ckpt", "last.ckpt"
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        # Lightning resumes any later SLURM job from an hpc_ckpt, whichever run left it. last.ckpt serves a requeue.
+        if not Path(path).name.startswith("hpc_ckpt"):
+            write_contents(checkpoint, path)
+
+
+class KeepCheckpoints(L.Callback):
+    """Writes the latest epoch, and the one with the best `val/selection`. Of equals, the later is kept."""
+
+    folder: Path
+
+    def __init__(self) -> None:
+        self.best = -math.inf
+
+    def on_validation_end(self, trainer: L.Trainer, module: L.LightningModule) -> None:
+        if not trainer.sanity_checking and (score := float(trainer.callback_metrics["val/selection"])) >= self.best:
+            self.best = score
+            trainer.save_checkpoint(self.folder / BEST, weights_only=False)
+
+    def on_train_epoch_end(self, trainer: L.Trainer, module: L.LightningModule) -> None:
+        trainer.save_checkpoint(self.folder / LAST, weights_only=False)
+        if not sys.stdout.isatty():
+            shown = ", ".join(f"{name} {value:.3f}" for name, value in trainer.progress_bar_metrics.items())
+            say(f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}: {shown}")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.best = state["best"] if (self.folder / BEST).exists() else -math.inf

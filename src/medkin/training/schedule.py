@@ -1,0 +1,19 @@
+"""How long and how fast to train, whatever the size of the data and the number of devices."""
+
+import math
+
+REFERENCE_ITEMS = 500
+FEWEST_EPOCHS = 5
+WARM_UP = 0.15
+
+
+def scaled_epochs(epochs: int, items: int) -> int:
+    """`epochs` holds for 500 training items. More need fewer passes, and fewer get up to half as many again."""
+    return max(min(epochs, FEWEST_EPOCHS), round(epochs * min(1.5, math.sqrt(REFERENCE_ITEMS / items))))
+
+
+def one_cycle(done: float) -> float:
+    """The share of the peak learning rate once that share of the run is done: a straight rise, then a cosine fall."""
+    if done < WARM_UP:
+        return 0.04 + 0.96 * done / WARM_UP
+    return (1 + math.cos(math.pi * min(1, (done - WARM_UP) / (1 - WARM_UP)))) / 2

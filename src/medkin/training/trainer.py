@@ -1,0 +1,92 @@
+"""A Lightning Trainer with medkin's defaults, and its processes."""
+
+import logging
+import os
+import sys
+import warnings
+from typing import Any
+
+import lightning as L
+import torch
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins import CheckpointIO
+
+from medkin.errors import UserError
+from medkin.training.saving import AtomicCheckpointIO
+
+# Lightning's advice that does not apply here: batches come from a memory map, frozen stages stay in eval mode, and
+# scores are gathered before they are logged.
+NEEDLESS = (
+    ".*does not have many workers",
+    ".*module\\(s\\) in eval mode",
+    ".*sync_dist=True",
+    ".*smaller than the logging interval",
+    ".*LeafSpec",
+    ".*Grad strides do not match",
+    ".*`srun` command is available",
+)
+
+
+def has_native_bf16(accelerator: object) -> bool:
+    if accelerator != "cpu" and torch.cuda.is_available():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    on_cpu = accelerator == "cpu" or not torch.backends.mps.is_available()
+    return on_cpu and any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def cluster_layout() -> dict[str, int]:
+    """The nodes, and the processes on each, that torchrun or SLURM has started."""
+    environment = os.environ
+    if "LOCAL_WORLD_SIZE" in environment:
+        devices = int(environment["LOCAL_WORLD_SIZE"])
+        return {"devices": devices, "num_nodes": int(environment["WORLD_SIZE"]) // devices}
+    if int(environment.get("SLURM_NTASKS", 1)) > 1 and "SLURM_STEP_ID" in environment:
+        nodes = int(environment.get("SLURM_NNODES", 1))
+        return {"devices": int(environment["SLURM_NTASKS"]) // nodes, "num_nodes": nodes}
+    return {}
+
+
+def make_trainer(options: dict[str, Any]) -> L.Trainer:
+    """`options` are the Trainer's arguments, and win over the defaults."""
+    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in NEEDLESS:
+        warnings.filterwarnings("ignore", message)
+    # Scores are ranked in float64, which Apple's GPUs lack.
+    accelerator = options.get("accelerator", "auto" if torch.cuda.is_available() else "cpu")
+    defaults = {
+        "accelerator": accelerator,
+        "precision": "bf16-mixed" if has_native_bf16(accelerator) else "32-true",
+        "logger": False,
+        "num_sanity_val_steps": 0,
+        "enable_model_summary": False,
+        "enable_progress_bar": sys.stdout.isatty(),
+        "benchmark": not options.get("deterministic"),
+    }
+    chosen: dict[str, Any] = defaults | cluster_layout() | options
+    if str(chosen["precision"]) in ("16-true", "bf16-true", "64", "64-true"):
+        raise UserError(
+            f"--trainer.precision {chosen['precision']} would recast the fitted state. Use 32 or a -mixed one."
+        )
+    if chosen.get("strategy") in ("ddp_spawn", "ddp_fork", "ddp_notebook"):
+        # The steps before and after the epochs need the same processes, which only plain DDP keeps alive.
+        chosen["strategy"] = "ddp"
+    callbacks, plugins = (chosen.get(name) or [] for name in ("callbacks", "plugins"))
+    own_io = any(isinstance(plugin, CheckpointIO) for plugin in plugins)
+    chosen["plugins"] = plugins if own_io else [*plugins, AtomicCheckpointIO()]
+    chosen["enable_checkpointing"] = any(isinstance(callback, Checkpoint) for callback in callbacks)
+    try:
+        return L.Trainer(**chosen)
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise UserError(f"Check the --trainer.* options: {error}") from error
+
+
+def launch(trainer: L.Trainer) -> torch.device:
+    """Start the other processes, which run this program again, and join them. Returns this process's device."""
+    strategy = trainer.strategy
+    if strategy.launcher and strategy.launcher.is_interactive_compatible:
+        raise UserError("Several devices cannot be used from a notebook. Set trainer.devices to 1, or run a script.")
+    if strategy.launcher:
+        strategy.launcher.launch(strategy.setup_environment, trainer=trainer)
+    return strategy.root_device
