@@ -86,7 +86,7 @@ class Ranking:
         require_finite(gallery.embeddings, "gallery")
         for span in spans(len(queries.embeddings), TILE // max(gallery.embeddings.shape)):
             some = queries.take(span)
-            scores = without_own_patient(self._scores(some.embeddings, gallery.embeddings), some, gallery)
+            scores = without_own_patient(self.scores(some.embeddings, gallery.embeddings), some, gallery)
             rows = best_first(scores)
             rows.masked_fill_(scores.isinf().gather(1, rows), -1)
             if some.groups is not None and gallery.groups is not None:
@@ -106,7 +106,7 @@ class Ranking:
             raise UserError("group_first needs a predicted class for every item: use a model that classifies.")
         return queries, gallery
 
-    def _scores(self, queries: Tensor, gallery: Tensor) -> Tensor:
+    def scores(self, queries: Tensor, gallery: Tensor) -> Tensor:
         if not self.blocks:
             return all_scores(queries, gallery, MEASURES[self.measure])
         widths = [block.width for block in self.blocks]
@@ -117,7 +117,7 @@ class Ranking:
 
     def _best(self, queries: Embedded, searched: Searched, k: int) -> Hits:
         if self.blocks:
-            scores, places = tiled_top_k(self._scores, queries, searched, k)
+            scores, places = tiled_top_k(self.scores, queries, searched, k)
         else:
             scores, places = best_places(queries, searched, k, MEASURES[self.measure])
         return scores, searched.rows(places)
