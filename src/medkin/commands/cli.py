@@ -32,11 +32,12 @@ def make_parser() -> tuple[Parser, dict[str, Any]]:
     for name, command in COMMANDS.items():
         epilog = f"{SETTINGS_HELP * command.settings}example:\n  python -m train {name} {command.example}"
         sub = commands.add_parser(name, help=command.summary, description=command.summary, epilog=epilog, **style)
-        for flag in command.flags:
-            described = FLAGS[flag.rstrip("!")] | ({"help": command.output} if flag.startswith("output") else {})
-            described |= {"nargs": "+"} if (name, flag) == ("compare", "index!") else {}
+        for marked in command.flags:
+            flag = marked.rstrip("!")
+            described = dict(FLAGS.get(f"{name} {flag}") or FLAGS[flag])
+            described.setdefault("help", command.output)
             described |= {"type": boolean, "nargs": "?", "const": True} if described.get("type") is bool else {}
-            sub.add_argument(f"--{flag.rstrip('!')}", required=flag.endswith("!"), **described)
+            sub.add_argument(f"--{flag}", required=marked.endswith("!"), **described)
     return parser, commands.choices
 
 

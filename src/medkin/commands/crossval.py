@@ -9,7 +9,7 @@ import pandas as pd
 from medkin.commands.config import find_config
 from medkin.commands.predict import prediction_table
 from medkin.commands.run import make_module, train
-from medkin.commands.scoring import caveats, say_caveats
+from medkin.commands.scoring import caveats
 from medkin.commands.settings import Options, Settings, gather_options, resolve
 from medkin.console import is_first_process, say
 from medkin.data.catalogue import read_catalogue
@@ -19,7 +19,7 @@ from medkin.errors import UserError
 from medkin.evaluation.folds import OutOfFold
 from medkin.evaluation.scores import Scores
 from medkin.model.inference import infer
-from medkin.reports.summary import figure, interval, plain_table, write_json
+from medkin.reports.summary import caveat_lines, figure, interval, plain_table, write_json
 from medkin.spreadsheet import write_table
 from medkin.training import DataModule
 
@@ -97,6 +97,7 @@ def crossval(
 
     say(f"\nOut-of-fold scores on {flat['items']:,} items:")
     show(scores, SHOWN if classes else ("mae",))
-    say_caveats(facts)
+    for line in caveat_lines(facts):
+        say(line)
     say(f"Wrote {folder / 'scores.json'} and {folder / 'predictions.csv'}")
     return flat

@@ -4,13 +4,12 @@ import os
 import shlex
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 from lightning.pytorch.loggers import TensorBoardLogger
-from PIL import Image
 
 from medkin.commands.config import find_config
 from medkin.commands.restore import restore
@@ -22,19 +21,15 @@ from medkin.data.catalogue import Catalogue, read_catalogue
 from medkin.data.splits import SPLITS
 from medkin.distributed import once
 from medkin.errors import UserError
-from medkin.evaluation.outputs import Outputs, embedded
 from medkin.model.checkpoint import Checkpoint
 from medkin.model.fitting import score
 from medkin.model.inference import infer
-from medkin.model.model import Model
 from medkin.model.parts import modules_named
-from medkin.reports.sheets import MOST_HITS, Tile, draw_sheet, hit_row, pictures_of
+from medkin.reports.sheets import example_sheet, pictures_of
 from medkin.reports.summary import write_json
 from medkin.spreadsheet import write_table
 from medkin.training import DataModule
 from medkin.training.saving import BEST, LAST
-
-SHEET_QUERIES = 8
 
 
 def fit(
@@ -92,21 +87,6 @@ def same_split(catalogue: Catalogue, checkpoint: Checkpoint, origin: Path) -> Ca
     )
 
 
-def validation_sheet(model: Model, outputs: Outputs) -> Image.Image:
-    """A few queries, spread over the split, and their hits."""
-    items, size = outputs.items, model.recipe.options.size
-    queries, gallery = embedded(outputs, outputs)
-    chosen = np.unique(np.linspace(0, len(items) - 1, SHEET_QUERIES).astype(int))
-    found = model.ranking.top_k(queries.take(torch.from_numpy(chosen)), gallery, MOST_HITS)[1].numpy()
-    rows = []
-    for query, hits in zip(chosen, found, strict=True):
-        shown = items.iloc[[query, *hits[hits >= 0]]]
-        picture, *pictures = pictures_of(shown, size)
-        label = shown["label"].iloc[0]
-        rows.append(hit_row(Tile(picture, (shown["id"].iloc[0], label or "")), label, shown[1:], [*pictures]))
-    return draw_sheet(rows)
-
-
 def report(run: Run, data: DataModule) -> None:
     model, folder = run.checkpoint.model, run.folder
     outputs = infer(model, data.inputs(model, "val"))
@@ -119,7 +99,7 @@ def report(run: Run, data: DataModule) -> None:
     for logger in run.trainer.loggers:
         logger.log_metrics(logged | {f"gates/{name}": gate for name, gate in gates.items()}, run.trainer.global_step)
         if isinstance(logger, TensorBoardLogger) and run.trainer.is_global_zero:
-            sheet = np.asarray(validation_sheet(model, outputs))
+            sheet = np.asarray(example_sheet(outputs, model.ranking, partial(pictures_of, size=data.options.size)))
             logger.experiment.add_image("val/hits", sheet, run.trainer.global_step, dataformats="HWC")
         logger.finalize("success")
 

@@ -4,19 +4,23 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from medkin.commands.processes import start
 from medkin.commands.restore import restore
 from medkin.commands.settings import Options
-from medkin.console import say
+from medkin.console import progress, say
 from medkin.data.catalogue import read_catalogue
-from medkin.distributed import once
+from medkin.distributed import once, rank, world_size
 from medkin.errors import UserError
 from medkin.evaluation.outputs import Outputs
 from medkin.index.writing import answer_columns
-from medkin.model.inference import Inputs, infer
+from medkin.model.inference import Inputs, batches, infer
+from medkin.model.model import Model
 from medkin.model.recipe import Recipe
+from medkin.reports.gradcam import overlays, own_answer
+from medkin.reports.sheets import as_image, save_sheet
 from medkin.spreadsheet import check_table_path, write_table
 
 
@@ -30,11 +34,21 @@ def prediction_table(outputs: Outputs, recipe: Recipe) -> pd.DataFrame:
     return pd.concat([items[["id", "label", "patient", "split"]], answers], axis=1)
 
 
+def write_overlays(model: Model, inputs: Inputs, folder: Path) -> None:
+    """A Grad-CAM picture for each item, at `folder/ID.gradcam.png`."""
+    objective = own_answer(model)
+    for rows in progress(batches(np.arange(len(inputs)), inputs.batch_size)[rank() :: world_size()], "Grad-CAM"):
+        for name, picture in zip(inputs.items["id"][rows], overlays(model, inputs, rows, objective), strict=True):
+            save_sheet(as_image(picture, picture.shape[-1]), folder / f"{name}.gradcam.png")
+    say(f"Wrote {len(inputs):,} Grad-CAM pictures to {folder}")
+
+
 def predict(
     ckpt_path: str | Path,
     options: Options | None = None,
     config: str | Path | None = None,
     output: str | Path | None = None,
+    gradcam: str | Path | None = None,
     plugins: Collection[str] = (),
 ) -> pd.DataFrame:
     """A row an item, or a row a volume where the target labels whole volumes. `split` tells what the model has seen."""
@@ -48,7 +62,10 @@ def predict(
     for line in catalogue.notes:
         say(line)
     model.to(start(settings))
-    outputs = infer(model, Inputs(model, checkpoint.history.recognise(catalogue.items), settings.options))
+    inputs = Inputs(model, checkpoint.history.recognise(catalogue.items), settings.options)
+    if gradcam:
+        write_overlays(model, inputs, Path(gradcam).expanduser())
+    outputs = infer(model, inputs)
     table = prediction_table(outputs.by_case() if recipe.per_case else outputs, recipe)
     if checkpoint.synthetic:
         say("This model was trained on synthetic phantoms. Its answers say nothing of real images.")

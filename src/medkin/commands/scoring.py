@@ -20,7 +20,7 @@ from medkin.evaluation.scores import Scores
 from medkin.model.checkpoint import Checkpoint
 from medkin.model.fitting import score
 from medkin.model.inference import Inputs, infer
-from medkin.reports.summary import score_table, write_json
+from medkin.reports.summary import caveat_lines, score_table, write_json
 
 
 def caveats(checkpoint: Checkpoint, catalogue: Catalogue, items: pd.DataFrame) -> dict[str, bool]:
@@ -34,14 +34,8 @@ def caveats(checkpoint: Checkpoint, catalogue: Catalogue, items: pd.DataFrame) -
 def announce(title: str, scores: Scores, facts: dict[str, bool]) -> None:
     say(f"{title} scores on {scores['items']:,} items:")
     say(score_table(scores))
-    say_caveats(facts)
-
-
-def say_caveats(facts: dict[str, bool]) -> None:
-    if facts["synthetic"]:
-        say("These scores rest on synthetic phantoms, in training or in scoring, and say nothing of real images.")
-    if not facts["patients_known"]:
-        say("Each image with no patient id counts as its own patient. If some share a patient, these scores flatter.")
+    for line in caveat_lines(facts):
+        say(line)
 
 
 def choose_items(items: pd.DataFrame, named: pd.Series, history: History, split: str) -> tuple[pd.DataFrame, str]:

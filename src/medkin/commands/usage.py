@@ -48,7 +48,7 @@ COMMANDS = {
     ),
     "predict": Command(
         "Write the model's answer for every item.",
-        ("ckpt_path!", "output!", "config", "plugins"),
+        ("ckpt_path!", "output!", "config", "gradcam", "plugins"),
         f"{BEST} --data.root new_scans --output predictions.csv",
         "a CSV or Parquet file",
     ),
@@ -60,14 +60,14 @@ COMMANDS = {
     ),
     "search": Command(
         "Find the nearest items to a file, a case or a folder of them.",
-        ("index!", "query!", "k", "measure", "by", "expand", "table", "output", "sheet", "plugins"),
+        ("index!", "query!", "k", "measure", "by", "expand", "table", "output", "sheet", "gradcam", "plugins"),
         "--index index --query scan.png --sheet hits.png",
         "a CSV or Parquet file for the hits",
         settings=False,
     ),
     "compare": Command(
         "Report every measure on one or more indexes, as one HTML page with CSV tables.",
-        ("index!", "output!", "queries", "plugins"),
+        ("index!", "output!", "queries"),
         "--index index other_index --output report",
         "the report's folder",
         settings=False,
@@ -78,8 +78,16 @@ COMMANDS = {
         "--data.root scans --features glcm lbp --output features.csv",
         "a CSV or Parquet file",
     ),
+    "onnx": Command(
+        "Write the model as ONNX, and check it under ONNX Runtime.",
+        ("ckpt_path!", "output!", "plugins"),
+        f"{BEST} --output model.onnx",
+        "an .onnx file; a .json of the preprocessing goes beside it",
+        settings=False,
+    ),
 }
 
+# Keyed by flag, or by command and flag where one command reads it in its own way.
 FLAGS: dict[str, dict[str, Any]] = {
     "ablate": {
         "type": bool,
@@ -94,6 +102,9 @@ FLAGS: dict[str, dict[str, Any]] = {
     "features": {"nargs": "+", "metavar": "NAME", "help": "glcm, lbp, hog, tamura, vesselness, mksift and so on"},
     "folds": {"type": int, "metavar": "N", "help": "how many folds (5)"},
     "gallery": {"choices": ("rest", "train"), "help": "what each item queries: the rest of its split, or train (rest)"},
+    "predict gradcam": {"metavar": "DIR", "help": "write a Grad-CAM picture of each item in this folder"},
+    "search gradcam": {"type": bool, "metavar": "BOOL", "help": "tint the sheet where pictures resemble (false)"},
+    "compare index": {"nargs": "+", "help": "folders that `export` wrote"},
     "index": {"help": "a folder that `export` wrote"},
     "k": {"type": int, "help": "hits for each query (10)"},
     "measure": {"help": "rdbsm, tanimoto, cosine, jaccard, canberra, chebyshev, euclidean or pearson (the model's)"},

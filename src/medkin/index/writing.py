@@ -81,6 +81,7 @@ def write_index(
             "format": FORMAT,
             "ranking": recipe.ranking,
             "model": checkpoint.fingerprint(),
+            "intensity": recipe.options.intensity,
             "target": recipe.target,
             "classes": recipe.classes,
             "regression": recipe.regression,

@@ -42,7 +42,8 @@ def state_digest(module: nn.Module) -> str:
 @contextmanager
 def exactly(model: "Model") -> Iterator[None]:
     """Evaluate in full float32, so that an item's numbers do not depend on the device or on how it was trained."""
-    training, tf32 = model.training, torch.backends.cudnn.allow_tf32
+    training, tf32, matmul = model.training, torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
     model.eval()
     torch.backends.cudnn.allow_tf32 = False
     try:
@@ -51,6 +52,7 @@ def exactly(model: "Model") -> Iterator[None]:
     finally:
         model.train(training)
         torch.backends.cudnn.allow_tf32 = tf32
+        torch.set_float32_matmul_precision(matmul)
 
 
 def batches(rows: np.ndarray, size: int) -> list[np.ndarray]:

@@ -81,10 +81,12 @@ class Model(nn.Module):
         features = dict(fixed)
         if self.descriptors.groups:
             features |= self.descriptors.split(features.pop("descriptors"))
-        if images is not None:
-            images = images.contiguous(memory_format=torch.channels_last)
-            features |= {name: backbone(images) for name, backbone in self.trained_backbones.items()}
-        return features
+        return features if images is None else features | self.deep_features(images, self.trained_backbones)
+
+    @staticmethod
+    def deep_features(images: Tensor, backbones: dict[str, nn.Module] | nn.ModuleDict) -> Features:
+        images = images.contiguous(memory_format=torch.channels_last)
+        return {name: backbone(images) for name, backbone in backbones.items()}
 
     def forward(self, images: Tensor | None, fixed: Features) -> Tensor:
         """The embeddings (B, D). `images` are (B, C, H, W) in [0, 1], and only trained backbones need them."""

@@ -22,10 +22,11 @@ class Forest(Fitted):
     feature: Tensor
     threshold: Tensor
     shares: Tensor
+    levels: Tensor
     importances: Tensor
 
-    def __init__(self, trees: int = 300, seed: int = 0) -> None:
-        super().__init__("roots", "branches", "feature", "threshold", "shares", "importances")
+    def __init__(self, trees: int = 500, seed: int = 0) -> None:
+        super().__init__("roots", "branches", "feature", "threshold", "shares", "levels", "importances")
         self.trees, self.seed = trees, seed
 
     def grow(self, inputs: np.ndarray, labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
@@ -48,16 +49,16 @@ class Forest(Fitted):
         self.feature = torch.tensor(np.concatenate([tree.feature for tree in trees])).clamp_min(0)
         self.threshold = torch.tensor(np.concatenate([tree.threshold for tree in trees]))
         self.shares = torch.tensor(np.concatenate([tree.value[:, 0] for tree in trees])).float()
+        self.levels = torch.arange(max(tree.max_depth for tree in trees))
         self.importances = torch.tensor(importances)
         self.to(inputs.device)
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        nodes = self.roots.expand(len(embeddings), -1)
-        while True:
+        nodes = self.roots.expand(embeddings.shape[0], -1)
+        for _ in range(len(self.levels)):
             right = embeddings.gather(1, self.feature[nodes]) > self.threshold[nodes]
-            nodes, before = self.branches[nodes, right.long()], nodes
-            if nodes.equal(before):
-                return self.shares[nodes].mean(1)
+            nodes = self.branches[nodes, right.long()]
+        return self.shares[nodes].mean(1)
 
 
 class Tree(Forest):

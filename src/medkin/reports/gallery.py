@@ -1,23 +1,32 @@
 """Pictures of an index's items, read again from their files."""
 
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 
 import pandas as pd
 from torch import Tensor
 
-from medkin.data.catalogue import read_queries
+from medkin.data.catalogue import Catalogue, read_queries
 from medkin.data.options import DataOptions
 from medkin.errors import UserError
+from medkin.imaging.source import Intensity
 from medkin.reports.sheets import SIDE, pictures_of
 
 
-def indexed_pictures(items: pd.DataFrame, options: DataOptions) -> list[Tensor | None]:
-    """A picture for each row, found by its `path` and `pixels`. None where the file has moved or changed."""
-    plain = replace(DataOptions(), size=SIDE, intensity=options.intensity)
-    found: dict[str, Tensor] = {}
+def read_again(items: pd.DataFrame, options: DataOptions) -> Iterator[Catalogue]:
+    """The items, a file or case at a time, found by `path` and `pixels`. Any that has moved or changed is left out."""
     for path, wanted in items.groupby("path")["pixels"]:
-        with suppress(UserError), read_queries(str(path), plain) as read:
-            shown = read.items[read.items["pixels"].isin(wanted)]
-            found |= zip(shown["pixels"], pictures_of(shown, SIDE), strict=True)
+        with ExitStack() as stack:
+            read = None
+            with suppress(UserError):
+                read = stack.enter_context(read_queries(str(path), options))
+            if read:
+                read.items = read.items[read.items["pixels"].isin(wanted)].reset_index(drop=True)
+                yield read
+
+
+def indexed_pictures(items: pd.DataFrame, intensity: Intensity) -> list[Tensor | None]:
+    found: dict[str, Tensor] = {}
+    for read in read_again(items, DataOptions(size=SIDE, intensity=intensity)):
+        found |= zip(read.items["pixels"], pictures_of(read.items, SIDE), strict=True)
     return [found.get(pixels) for pixels in items["pixels"]]

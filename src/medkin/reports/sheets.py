@@ -1,5 +1,6 @@
 """Contact sheets: rows of small pictures with captions."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,10 @@ from medkin.atomic import replacing
 from medkin.data.pictures import Pictures
 from medkin.data.prepare import to_float
 from medkin.errors import UserError
+from medkin.evaluation.outputs import Outputs, embedded
 from medkin.imaging.resize import resize
+from medkin.imaging.source import MODALITIES
+from medkin.retrieval import Ranking
 
 SIDE, GAP, FRAME, LINE, LINES = 128, 8, 4, 13, 2
 QUERY, WRONG = "#2f6fde", "#e02020"
@@ -34,11 +38,15 @@ def pictures_of(items: pd.DataFrame, size: int) -> list[Tensor]:
     return [to_float(Pictures(row, size, row["channels"].item()).images(np.array([0])))[0] for row in rows]
 
 
-def viewable(picture: Tensor) -> Image.Image:
-    """Four MRI modalities show as FLAIR, the last, stretched to its own range."""
-    if len(picture) == 4:
-        picture = picture[3:] / picture[3:].max().clamp_min(1e-6)
-    pixels = resize(picture[None], SIDE)[0].expand(3, -1, -1).clamp(0, 1).mul(255).round().to(torch.uint8)
+def as_shown(picture: Tensor) -> Tensor:
+    """(3, H, W). Four MRI modalities show as FLAIR, the last, stretched to its own range."""
+    if len(picture) == len(MODALITIES):
+        picture = picture[-1:] / picture[-1].max().clamp_min(1e-6)
+    return picture.expand(3, -1, -1)
+
+
+def as_image(picture: Tensor, side: int) -> Image.Image:
+    pixels = resize(as_shown(picture)[None], side)[0].clamp(0, 1).mul(255).round().to(torch.uint8)
     return Image.fromarray(pixels.permute(1, 2, 0).numpy())
 
 
@@ -49,7 +57,7 @@ def draw_sheet(rows: list[list[Tile]]) -> Image.Image:
     for r, row in enumerate(rows):
         for c, tile in enumerate(row):
             x, y = GAP + c * across, GAP + r * down
-            sheet.paste("#dddddd" if tile.picture is None else viewable(tile.picture), (x, y, x + SIDE, y + SIDE))
+            sheet.paste("#dddddd" if tile.picture is None else as_image(tile.picture, SIDE), (x, y, x + SIDE, y + SIDE))
             if tile.frame:
                 draw.rectangle((x, y, x + SIDE - 1, y + SIDE - 1), outline=tile.frame, width=FRAME)
             for n, line in enumerate(tile.caption):
@@ -61,14 +69,24 @@ def draw_sheet(rows: list[list[Tile]]) -> Image.Image:
     return sheet
 
 
-def hit_row(query: Tile, label: object, hits: pd.DataFrame, pictures: list[Tensor | None]) -> list[Tile]:
-    """The query framed in blue, then its hits, framed in red where their `label` is known to differ from its own."""
-    row = [query._replace(frame=QUERY)]
-    for hit, picture in zip(hits.to_dict("records"), pictures, strict=True):
-        known = pd.notna(hit["label"])
-        wrong = known and pd.notna(label) and hit["label"] != label  # type: ignore[call-overload]
-        row.append(Tile(picture, (str(hit["id"]), str(hit["label"]) if known else ""), WRONG if wrong else None))
-    return row
+def hit_row(items: pd.DataFrame, pictures: Sequence[Tensor | None]) -> list[Tile]:
+    """The first item, the query, framed in blue, then its hits, framed in red where their label is known to differ."""
+    labels = items["label"].astype(object).fillna("").tolist()
+    frames = [QUERY, *(WRONG if labels[0] and label and label != labels[0] else None for label in labels[1:])]
+    return [Tile(*tile) for tile in zip(pictures, zip(items["id"], labels, strict=True), frames, strict=True)]
+
+
+def example_sheet(
+    outputs: Outputs, ranking: Ranking, pictures: Callable[[pd.DataFrame], Sequence[Tensor | None]]
+) -> Image.Image:
+    """The middle item of each class, and its hits among the other patients' items."""
+    members = outputs.items.groupby(outputs.items["label"].fillna("")).indices
+    chosen = torch.tensor([places[len(places) // 2] for places in members.values()][:MOST_ROWS])
+    gallery = embedded(outputs, outputs)[1]
+    found = torch.cat([chosen[:, None], ranking.top_k(gallery.take(chosen), gallery, MOST_HITS)[1]], 1).numpy()
+    rows = [outputs.items.iloc[row[row >= 0]] for row in found]
+    drawn = iter(pictures(pd.concat(rows)))
+    return draw_sheet([hit_row(row, [next(drawn) for _ in range(len(row))]) for row in rows])
 
 
 def check_sheet_path(path: str | Path) -> None:

@@ -41,6 +41,14 @@ def score_table(scores: Scores) -> Table:
     return table
 
 
+def caveat_lines(facts: dict[str, bool]) -> list[str]:
+    synthetic = "These scores rest on synthetic phantoms, in training or in scoring, and say nothing of real images."
+    anonymous = (
+        "Each image with no patient id counts as its own patient. If some share a patient, these scores flatter."
+    )
+    return [synthetic] * facts["synthetic"] + [anonymous] * (not facts["patients_known"])
+
+
 def write_json(values: dict[str, Any], path: str | Path) -> None:
     """NaN, which JSON lacks, is written as null."""
     known = {name: None if isinstance(value, float) and math.isnan(value) else value for name, value in values.items()}

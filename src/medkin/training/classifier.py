@@ -23,7 +23,7 @@ from medkin.training.datamodule import DataModule
 from medkin.training.design import write_recipe
 from medkin.training.retrieval_callback import RetrievalCallback
 from medkin.training.samplers import batch_per_device
-from medkin.training.schedule import one_cycle
+from medkin.training.schedule import one_cycle, share_done
 
 # Batch norm's statistics are too noisy on fewer items than this, so devices then pool theirs.
 SYNCHRONISE_BELOW = 16
@@ -150,8 +150,8 @@ class Classifier(L.LightningModule):
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
         # The rate follows from the run's progress, with no scheduler's state, so new options hold on resuming.
         trainer = self.trainer
-        by_epochs = (self.current_epoch + index / trainer.num_training_batches) / (trainer.max_epochs or -1)
-        rate = self.lr * self.lr_scale * one_cycle(max(by_epochs, self.global_step / trainer.max_steps, 0))
+        done = share_done(trainer, self.current_epoch + index / trainer.num_training_batches)
+        rate = self.lr * self.lr_scale * one_cycle(done)
         for group in trainer.optimizers[0].param_groups:
             group["lr"] = rate * (self.backbone_lr_scale if group["backbone"] else 1)
             group["weight_decay"] = self.weight_decay * group["decays"]

@@ -10,8 +10,10 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 
 from medkin.console import say
 from medkin.model.checkpoint import write_contents
+from medkin.training.schedule import share_done
 
 BEST, LAST = "best.ckpt", "last.ckpt"
+SETTLED = 0.75
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -22,16 +24,23 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
 
 class KeepCheckpoints(L.Callback):
-    """Writes the latest epoch, and the one with the best `val/selection`. Of equals, the later is kept."""
+    """Writes the latest epoch, and the one with the best `val/selection`. Of equals, the later is kept.
+
+    The contest starts afresh for the last quarter of the run. Before it the learning rate is high and the score jumps
+    about, so on a small validation split the winner would be the luckiest epoch, not the best.
+    """
 
     folder: Path
 
     def __init__(self) -> None:
-        self.best = -math.inf
+        self.best = (False, -math.inf)
 
     def on_validation_end(self, trainer: L.Trainer, module: L.LightningModule) -> None:
-        if not trainer.sanity_checking and (score := float(trainer.callback_metrics["val/selection"])) >= self.best:
-            self.best = score
+        if trainer.sanity_checking:
+            return
+        settled = share_done(trainer, trainer.current_epoch + 1) > SETTLED
+        if (entry := (settled, float(trainer.callback_metrics["val/selection"]))) >= self.best:
+            self.best = entry
             trainer.save_checkpoint(self.folder / BEST, weights_only=False)
 
     def on_train_epoch_end(self, trainer: L.Trainer, module: L.LightningModule) -> None:
@@ -44,4 +53,5 @@ class KeepCheckpoints(L.Callback):
         return {"best": self.best}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.best = state["best"] if (self.folder / BEST).exists() else -math.inf
+        if (self.folder / BEST).exists():
+            self.best = tuple(state["best"])

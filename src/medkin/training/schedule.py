@@ -2,6 +2,8 @@
 
 import math
 
+from lightning import Trainer
+
 REFERENCE_ITEMS = 500
 FEWEST_EPOCHS = 5
 WARM_UP = 0.15
@@ -10,6 +12,11 @@ WARM_UP = 0.15
 def scaled_epochs(epochs: int, items: int) -> int:
     """`epochs` holds for 500 training items. More need fewer passes, and fewer get up to half as many again."""
     return max(min(epochs, FEWEST_EPOCHS), round(epochs * min(1.5, math.sqrt(REFERENCE_ITEMS / items))))
+
+
+def share_done(trainer: Trainer, epochs: float) -> float:
+    """How much of the run is over after that many epochs, by whichever of its limits comes first."""
+    return max(epochs / (trainer.max_epochs or -1), trainer.global_step / (trainer.max_steps or -1), 0)
 
 
 def one_cycle(done: float) -> float:

@@ -1,0 +1,115 @@
+"""`compare`: every measure on one or more indexes, as one page and its tables."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from medkin.atomic import replacing
+from medkin.console import listing, say
+from medkin.errors import UserError, nearest
+from medkin.index.index import Index
+from medkin.model.checkpoint import default_device
+from medkin.reports.comparison import Tables, head_tables, map_table, query_rows, retrieval_tables
+from medkin.reports.gallery import indexed_pictures
+from medkin.reports.page import Section, render
+from medkin.reports.sheets import example_sheet
+from medkin.reports.summary import caveat_lines, figure, interval, plain_table
+from medkin.spreadsheet import write_table
+
+
+def require_alike(indexes: list[Index]) -> None:
+    """Scores compare only on the same items, labelled and split alike."""
+    first, *others = indexes
+    ours = first.items.set_index("id")
+    for index in others:
+        theirs, both = index.items.set_index("id"), f"{first.folder} and {index.folder}"
+        if odd := sorted(ours.index.symmetric_difference(theirs.index)):
+            raise UserError(f"{both} hold different items ({listing(odd, 3)}). Export both from the same data.")
+        for column, name in (("split", "splits"), ("label", "labels"), ("patient", "patients")):
+            differs = ours[column].fillna("") != theirs[column].fillna("").reindex(ours.index)
+            if differs.any():
+                raise UserError(
+                    f"{both} have different {name}, for {differs.sum():,} items ({listing(ours.index[differs], 3)}), so "
+                    "their scores do not compare. Make both with the same --data.table and --data.split_seed."
+                )
+
+
+def held_out(items: pd.DataFrame) -> pd.Series:
+    """The test split or, with none, the items that are in no split."""
+    test = items["split"].fillna("") == "test"
+    return test if test.any() else items["split"].isna()
+
+
+def section(index: Index, name: str, everything: bool) -> Section:
+    outputs, classes = index.outputs(), index.header["classes"]
+    labelled = outputs.items["value" if index.header["regression"] else "label"].notna()
+    unseen = labelled & held_out(outputs.items)
+    if not labelled.any():
+        raise UserError(f"{index.folder} has no labels to score. Export it with class folders or --data.table.")
+    if not (everything or unseen.any()):
+        raise UserError(
+            f"{index.folder} has no labelled item that its model has not seen. Export it with a test split."
+        )
+    slices = outputs.take(labelled if everything else unseen)
+    queries, judged = (part.by_case() if index.header["per_case"] else part for part in (slices, outputs.take(unseen)))
+    tables: Tables = {"map": map_table(queries)}
+    if outputs.answers is not None and unseen.any():
+        tables |= head_tables(judged, classes)
+    if index.header["regression"]:
+        return Section(name, tables, None)
+    tables = retrieval_tables(queries, index.ranking(), default_device()) | tables
+    sheet = example_sheet(slices, index.ranking(), lambda items: indexed_pictures(items, index.header["intensity"]))
+    return Section(name, tables, sheet)
+
+
+def protocol(indexes: list[Index], everything: bool) -> list[str]:
+    first = indexes[0]
+    items = first.items[first.items["label"].notna() & (everything | held_out(first.items))]
+    count = items["case"].nunique() if first.header["per_case"] else len(items)
+    notes = []
+    if count:
+        which = (
+            f"{count:,} {'labelled' if everything else 'held-out'} {'cases' if first.header['per_case'] else 'items'}"
+        )
+        asking = len(query_rows(count))
+        who = f"Each of the {which}" if asking == count else f"Each of a sample of {asking:,} of the {which}"
+        notes.append(f"{who} queries the rest of them, less its own patient's.")
+    if everything and any(index.header["fitted"] for index in indexes):
+        notes.append("The queries include items that a model was fitted on, so the retrieval scores flatter it.")
+    synthetic = any(index.header["synthetic"] for index in indexes)
+    return notes + caveat_lines({"synthetic": synthetic, "patients_known": bool(items["known_patient"].all())})
+
+
+def compare(index: str | Path | Sequence[str | Path], output: str | Path, queries: str = "held-out") -> Tables:
+    """Write report.html and its tables as CSV, and return the tables.
+
+    Where any model's embedding was fitted, only held-out items query, unless `queries` is `all`.
+    """
+    if queries not in ("held-out", "all"):
+        raise UserError(f"--queries cannot be {queries}. {nearest(queries, ('held-out', 'all'))}")
+    indexes = [Index.open(folder) for folder in ([index] if isinstance(index, str | Path) else index)]
+    require_alike(indexes)
+    everything = queries == "all" or not any(one.header["fitted"] for one in indexes)
+    short = [one.folder.resolve().name for one in indexes]
+    names = short if len(set(short)) == len(short) else [str(one.folder) for one in indexes]
+    sections = [section(one, name, everything) for one, name in zip(indexes, names, strict=True)]
+    notes, folder = protocol(indexes, everything), Path(output).expanduser()
+
+    tables: Tables = {}
+    for kind in dict.fromkeys(kind for one in sections for kind in one.tables):
+        own = {one.name: one.tables[kind] for one in sections if kind in one.tables}
+        tables[kind] = pd.concat(own, names=["index", "row"]).reset_index("index").reset_index(drop=True)
+        write_table(tables[kind], folder / f"{kind}.csv")
+    with replacing(folder / "report.html") as draft:
+        draft.write_text(render(sections, notes), encoding="utf-8")
+
+    if "summary" in tables:
+        table = plain_table("index", "measure", "precision@5", "precision@10", "95% interval", "map", "chance")
+        for row in tables["summary"].to_dict("records"):
+            values = [figure(row[name]) for name in ("precision@5", "precision@10", "map", "chance")]
+            table.add_row(row["index"], row["measure"], *values[:2], interval(row, "precision@10"), *values[2:])
+        say(table)
+    for line in [*notes, f"Wrote {folder / 'report.html'}, with its tables beside it."]:
+        say(line)
+    return tables

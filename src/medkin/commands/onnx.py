@@ -1,0 +1,129 @@
+"""`onnx`: the backbones, fusion and head as an ONNX file, with the preprocessing written beside it."""
+
+import logging
+import warnings
+from collections.abc import Collection
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from medkin.atomic import replacing
+from medkin.console import say
+from medkin.data.columns import column_names
+from medkin.data.prepare import preparation
+from medkin.errors import UserError
+from medkin.imaging.resize import resize
+from medkin.imaging.source import MODALITIES
+from medkin.model.checkpoint import load_model
+from medkin.model.model import COLUMNS, Model
+from medkin.model.vote import NeighbourVote
+from medkin.reports.summary import write_json
+
+# The largest gap allowed between the two runtimes, as a share of the largest output.
+TOLERANCE = 1e-3
+CHANNELS = {1: ["grey"], 3: ["red", "green", "blue"], 4: list(MODALITIES)}
+
+
+class Portable(nn.Module):
+    """A model with named inputs, whose frozen backbones run too. The nearest items' vote is a search, and stays out."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+        present = {"images": model.backbones, "descriptors": model.descriptors.groups, COLUMNS: model.recipe.columns}
+        self.inputs = [name for name, part in present.items() if part]
+        answers = model.recipe.outputs and not isinstance(model.classifier, NeighbourVote)
+        self.outputs = ["embedding", "answers"] if answers else ["embedding"]
+        self.head = model.classifier if model.classifier and model.finished else model.network_answers
+
+    def forward(self, *arguments: Tensor) -> tuple[Tensor, ...]:
+        model, given = self.model, dict(zip(self.inputs, arguments, strict=True))
+        deep = model.deep_features(given.pop("images"), model.backbones) if model.backbones else {}
+        embedding = model.fusion(model.branches(None, given) | deep)
+        return (embedding, self.head(embedding)) if len(self.outputs) > 1 else (embedding,)
+
+    def example(self, count: int) -> tuple[Tensor, ...]:
+        """Inputs from smooth random pictures."""
+        recipe, random = self.model.recipe, torch.Generator().manual_seed(count)
+        images = resize(torch.rand(count, recipe.channels, 24, 24, generator=random), recipe.options.size)
+        made = {"images": images, COLUMNS: torch.randn(count, len(column_names(recipe.columns)), generator=random)}
+        return tuple(self.model.descriptors(images) if name == "descriptors" else made[name] for name in self.inputs)
+
+
+def parity_gap(portable: Portable, path: Path) -> float:
+    """ONNX Runtime against torch, at batch sizes other than the exported one."""
+    import onnxruntime
+
+    session, gaps = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]), []
+    for count in (1, 5):
+        example = portable.example(count)
+        theirs = session.run(None, {name: x.numpy() for name, x in zip(portable.inputs, example, strict=True)})
+        for ours, other in zip(portable(*example), theirs, strict=True):
+            gaps.append((ours - torch.from_numpy(other)).abs().max() / ours.abs().max().clamp_min(1e-12))
+    return torch.stack(gaps).max().item()
+
+
+def description(portable: Portable) -> dict[str, Any]:
+    model, recipe = portable.model, portable.model.recipe
+    inputs = {
+        "images": {
+            "shape": ["batch", recipe.channels, *[recipe.options.size] * 2],
+            "channels": CHANNELS[recipe.channels],
+        },
+        "descriptors": {
+            "names": model.descriptors.names,
+            "parts": recipe.parts["descriptors"],
+            "region": recipe.parts["region"],
+        },
+        COLUMNS: {"names": column_names(recipe.columns), "coding": recipe.columns},
+    }
+    rules = {"range": [0, 1], "resize": "the whole picture to size × size, bilinear with antialiasing"}
+    return {
+        "preprocessing": preparation(recipe.options) | rules,
+        "inputs": {name: inputs[name] for name in portable.inputs},
+        "outputs": portable.outputs,
+        "target": recipe.target,
+        "classes": recipe.classes,
+        "ranking": recipe.ranking,
+    }
+
+
+def onnx(ckpt_path: str | Path, output: str | Path, plugins: Collection[str] = ()) -> dict[str, Any]:
+    """Write the model and its description, which is returned, only if ONNX Runtime agrees with torch."""
+    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise UserError("`onnx` needs medkin's onnx extra. In medkin's folder, run: pip install '.[onnx]'")
+    path = Path(output).expanduser()
+    if path.suffix.lower() != ".onnx":
+        raise UserError(f"Cannot write the model to {path}. Give a name that ends in .onnx.")
+    portable = Portable(load_model(ckpt_path, plugins, "cpu")).eval()
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"), replacing(path) as draft:
+        batch = {0: torch.export.Dim("batch")}
+        names: dict[str, Any] = {"input_names": portable.inputs, "output_names": portable.outputs}
+        shapes = ((batch,) * len(portable.inputs),)
+        try:
+            torch.onnx.export(
+                portable, portable.example(2), draft, dynamic_shapes=shapes, external_data=False, verbose=False, **names
+            )
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise UserError(
+                f"A part of {ckpt_path} has no ONNX form ({cause:.160}). Use load_model in Python."
+            ) from error
+        gap = parity_gap(portable, draft)
+        if not gap <= TOLERANCE:
+            raise UserError(
+                f"ONNX Runtime's outputs differ from torch's by {gap:.1e}, so nothing is written. Use load_model."
+            )
+    described = description(portable) | {"parity_gap": gap}
+    write_json(described, path.with_suffix(".json"))
+    say(f"Wrote {path} and {path.with_suffix('.json')}. ONNX Runtime agrees with torch to {gap:.1e}.")
+    say(f"Inputs: {', '.join(portable.inputs)}. Outputs: {', '.join(portable.outputs)}.")
+    if "descriptors" in portable.inputs:
+        say("The descriptors cannot be exported, so they are an input: compute load_model(ckpt).descriptors(images).")
+    if isinstance(portable.model.classifier, NeighbourVote):
+        say("The model answers by its nearest training items, so the file gives only the embedding.")
+    return described

@@ -1,0 +1,102 @@
+"""The tables of `compare`: every measure on the same queries, and each head on the same held-out items."""
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import stats
+
+from medkin.console import progress
+from medkin.evaluation.classification import curve
+from medkin.evaluation.outputs import Outputs, codes, embedded
+from medkin.evaluation.scores import estimate, head_scores, means, rankings_beside
+from medkin.model.fitting import sample
+from medkin.retrieval import MEASURES, Ranking, precision_recall_curve, score_queries
+
+DEPTHS = tuple(range(5, 101, 5))
+PER_CLASS = ("precision@10", "recall@10", "precision@20", "recall@20")
+SUMMARY = ("precision@10", "precision@5", "precision@20", "recall@10", "recall@20", "f@10", "map", "map@r")
+# Curves rank the whole gallery for each query, so past this many pairs a sample of the items queries.
+MOST_PAIRS, FEWEST_QUERIES, MOST_POINTS = 25_000_000, 500, 2000
+
+Tables = dict[str, pd.DataFrame]
+
+
+def kendall_w(scores: np.ndarray) -> dict[str, float]:
+    """How far the judges (rows) agree on the order of the columns, from 0 to 1, corrected for ties."""
+    judges, ranked = scores.shape
+    ranks = stats.rankdata(scores, axis=1) - (ranked + 1) / 2
+    spread = judges * np.square(ranks).sum()
+    w = np.square(ranks.sum(0)).sum() / spread if spread else np.nan
+    chi_square = judges * (ranked - 1) * w
+    return {"judges": judges, "w": w, "chi_square": chi_square, "p": stats.chi2.sf(chi_square, ranked - 1)}
+
+
+def query_rows(count: int) -> np.ndarray:
+    return sample(count, max(FEWEST_QUERIES, MOST_PAIRS // count))
+
+
+def retrieval_tables(outputs: Outputs, own: Ranking, device: torch.device) -> Tables:
+    """Each item queries the other patients' items, under the model's own ranking and then under every measure."""
+    rows = query_rows(len(outputs.items))
+    gallery = embedded(outputs, outputs, device)[1]
+    queries, labels = gallery.take(torch.from_numpy(rows).to(device)), outputs.items["label"].to_numpy()[rows]
+    assert queries.patients is not None
+    summary, by_class, by_depth, curves = [], [], [], []
+    baseline = None
+    for ranking in progress(rankings_beside(own, MEASURES), "Ranking"):
+        found = {name: v.cpu() for name, v in score_queries(ranking, queries, gallery, DEPTHS, full=True).items()}
+        baseline = found["precision@10"] if baseline is None else baseline
+        values = {name: found[name] for name in SUMMARY} | {"gain@10": found["precision@10"] - baseline}
+        table, measure = pd.DataFrame({name: v.numpy() for name, v in found.items()}), {"measure": ranking.name}
+        limits = {"chance": table["chance"].mean(), "ceiling@10": table["ceiling@10"].mean()}
+        summary.append(measure | estimate(means(values), queries.patients.cpu(), intervals=True) | limits)
+        by_class.append(table[list(PER_CLASS)].groupby(labels).mean().reset_index(names="class").assign(**measure))
+        depths = {name: [table[f"{name}@{k}"].mean() for k in DEPTHS] for name in ("precision", "recall", "ceiling")}
+        by_depth.append(pd.DataFrame(measure | {"k": DEPTHS} | depths))
+        precision = precision_recall_curve(ranking, queries, gallery).cpu().numpy()
+        curves.append(pd.DataFrame(measure | {"recall": np.arange(11) / 10, "precision": precision}))
+
+    classes = pd.concat(by_class)[["measure", "class", *PER_CLASS]]
+    judged = classes.pivot(index="class", columns="measure", values="precision@10")
+    ranks = judged.rank(axis=1, ascending=False).mean().rename("mean_rank")
+    return {
+        "summary": pd.DataFrame(summary).join(ranks, on="measure"),
+        "by_class": classes,
+        "precision_by_k": pd.concat(by_depth),
+        "precision_recall": pd.concat(curves),
+        "kendall": pd.DataFrame([kendall_w(judged.to_numpy())]),
+    }
+
+
+def head_tables(outputs: Outputs, classes: list[str]) -> Tables:
+    """The head's scores and, for classes, its confusion matrix and each class's ROC curve."""
+    scores = head_scores(outputs, classes, intervals=True)
+    names = [name for name in scores if f"{name}_low" in scores]
+    columns = {"value": "{}", "low": "{}_low", "high": "{}_high", "chance": "chance/{}"}
+    values = {column: [scores.get(key.format(name), np.nan) for name in names] for column, key in columns.items()}
+    tables = {"head": pd.DataFrame({"score": names} | values)}
+    if not classes or outputs.answers is None:
+        return tables
+    pairs = pd.DataFrame({"label": outputs.items["label"], "predicted": outputs.predicted(classes)})
+    every = pd.MultiIndex.from_product([sorted(pairs["label"].unique()), classes], names=list(pairs))
+    tables["confusion"] = pairs.value_counts().reindex(every, fill_value=0).reset_index(name="items")
+    labels, curves = codes(outputs.items["label"], classes), []
+    for c, name in enumerate(classes):
+        found, false = (
+            np.append(0, tally[0].cumsum(0))
+            for tally in curve(outputs.answers[:, c], labels == c, (labels >= 0)[None].double())
+        )
+        if found[-1] and false[-1]:
+            rates = {"false_positive_rate": false / false[-1], "true_positive_rate": found / found[-1]}
+            curves.append(pd.DataFrame({"class": name} | rates))
+    return tables | ({"roc": pd.concat(curves)} if curves else {})
+
+
+def map_table(outputs: Outputs) -> pd.DataFrame:
+    """A sample of the items on the first two principal components of their standardised embeddings."""
+    rows = sample(len(outputs.items), MOST_POINTS)
+    points = outputs.embeddings[rows].double()
+    points = (points - points.mean(0)) / points.std(0, correction=0).clamp_min(1e-12)
+    left, lengths, _ = torch.linalg.svd(points, full_matrices=False)
+    x, y = torch.nn.functional.pad(left * lengths, (0, 2))[:, :2].T.numpy()
+    return outputs.items.iloc[rows][["id", "label"]].assign(x=x, y=y)

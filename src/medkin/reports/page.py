@@ -1,0 +1,37 @@
+"""The HTML page of `compare`."""
+
+from dataclasses import dataclass
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from medkin.reports.comparison import Tables
+from medkin.reports.plots import line_plot, map_plot, sheet_uri
+from medkin.reports.summary import figure
+
+LINES = {
+    "precision_by_k": ("Precision by depth", "k", "precision", "measure"),
+    "precision_recall": ("Interpolated precision by recall", "recall", "precision", "measure"),
+    "roc": ("ROC, each class against the rest", "false_positive_rate", "true_positive_rate", "class"),
+}
+
+
+@dataclass
+class Section:
+    """What the page shows of one index."""
+
+    name: str
+    tables: Tables
+    sheet: Image.Image | None
+
+    def plots(self) -> dict[str, str]:
+        lines = {
+            title: line_plot(self.tables[name], *axes) for name, (title, *axes) in LINES.items() if name in self.tables
+        }
+        return lines | {"The embeddings' first two principal components": map_plot(self.tables["map"])}
+
+
+def render(sections: list[Section], notes: list[str]) -> str:
+    environment = Environment(loader=PackageLoader("medkin.reports", "."), autoescape=True, undefined=StrictUndefined)
+    environment.filters |= {"figure": figure, "uri": sheet_uri}
+    return environment.get_template("page.html").render(sections=sections, notes=notes)

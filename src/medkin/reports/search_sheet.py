@@ -1,0 +1,70 @@
+"""The sheet of a search: some queries and their hits."""
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from torch import Tensor
+
+from medkin.data.options import DataOptions
+from medkin.errors import UserError
+from medkin.evaluation.outputs import Outputs
+from medkin.index.index import Index
+from medkin.model.inference import Inputs
+from medkin.reports.gallery import indexed_pictures, read_again
+from medkin.reports.gradcam import likeness, overlays, require_backbone
+from medkin.reports.sheets import MOST_HITS, MOST_ROWS, draw_sheet, hit_row, pictures_of
+
+
+def spread(hits: pd.DataFrame) -> list[pd.DataFrame]:
+    """The hits of a few queries, evenly spread over all of them."""
+    bounds = [*np.flatnonzero(hits["rank"] == 1), len(hits)]
+    chosen = np.unique(np.linspace(0, len(bounds) - 2, MOST_ROWS).round().astype(int))
+    return [hits[bounds[i] : bounds[i + 1]] for i in chosen]
+
+
+def explained(index: Index, hits: pd.DataFrame, towards: Tensor) -> list[Tensor | None]:
+    """Each hit's picture, tinted where it resembles its row of `towards`."""
+    model = index.checkpoint.model
+    if model.recipe.columns:
+        raise UserError("Grad-CAM cannot redraw the hits of a model that reads table columns. Leave out --gradcam.")
+    pictures: list[Tensor | None] = [None] * len(hits)
+    for read in read_again(hits, model.recipe.options):
+        places = np.flatnonzero(hits["pixels"].isin(read.items["pixels"]))
+        if len(places):
+            items = (
+                read.items.drop_duplicates("pixels").set_index("pixels", drop=False).loc[hits["pixels"].iloc[places]]
+            )
+            drawn = overlays(
+                model, Inputs(model, items, read.options), np.arange(len(places)), likeness(towards[places])
+            )
+            for place, picture in zip(places, drawn, strict=True):
+                pictures[place] = picture
+    return pictures
+
+
+def search_sheet(
+    index: Index, queries: Outputs, options: DataOptions, hits: pd.DataFrame, by: str, gradcam: bool
+) -> Image.Image:
+    """With `by="patient"`, a query shows as its middle item."""
+    shown, model = [own[:MOST_HITS] for own in spread(hits)], index.checkpoint.model
+    names = index.patients_of(queries.items) if by == "patient" else queries.items["id"]
+    candidates = (np.flatnonzero(names == own["query"].iloc[0]) for own in shown)
+    rows = np.array([places[len(places) // 2] for places in candidates])
+    asked, found = queries.items.iloc[rows], index.items.iloc[pd.concat(shown)["row"]]
+    if gradcam:
+        require_backbone(model)
+        best = index.embeddings[[own["row"].iloc[0] for own in shown]]
+        own_pictures = overlays(model, Inputs(model, asked, options), np.arange(len(rows)), likeness(best))
+        pictures = iter(explained(index, found, queries.embeddings[rows.repeat([len(own) for own in shown])]))
+    else:
+        own_pictures, pictures = pictures_of(asked, options.size), iter(indexed_pictures(found, options.intensity))
+
+    # A query's folder gives its label only if the index has that class. Its copy in the index is surer still.
+    copies = index.items[index.items["pixels"].isin(asked["pixels"])].groupby("pixels")["label"].first()
+    labels = asked["pixels"].map(copies).astype(object).combine_first(asked["label"])
+    labels = labels.where(labels.isin(index.items["label"].dropna().unique()))
+    drawn = []
+    for own, picture, label in zip(shown, own_pictures, labels, strict=True):
+        row = pd.concat([pd.DataFrame({"id": own["query"][:1], "label": [label]}), own[["id", "label"]]])
+        drawn.append(hit_row(row, [picture, *(next(pictures) for _ in range(len(own)))]))
+    return draw_sheet(drawn)
