@@ -1,7 +1,13 @@
+import os
+import subprocess
+import sys
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -25,3 +31,118 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MEDKIN_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+def stripes(kind, seed, size=40):
+    """Noisy uint8 stripes, whose angle is the class."""
+    random = np.random.default_rng([kind, seed])
+    y, x = np.mgrid[:size, : size + 8]
+    wave = np.sin((x, y, (x + y) / 1.4)[kind % 3] * random.uniform(0.6, 0.9) + random.uniform(0, 6))
+    return (128 + 60 * wave + random.normal(0, 20, wave.shape)).clip(0, 255).astype(np.uint8)
+
+
+@pytest.fixture(scope="session")
+def make_folder():
+    """Writes class folders of stripes. `counts` maps each class's folder to its number of pictures."""
+
+    def make(root, counts, first=0):
+        for kind, (name, count) in enumerate(counts.items()):
+            (root / name).mkdir(parents=True, exist_ok=True)
+            for n in range(first, first + count):
+                Image.fromarray(stripes(kind, n)).save(root / name / f"p{kind}{n // 2:03}_{n % 2}.png")
+        return root
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def folder(make_folder, tmp_path_factory):
+    """Three classes, each of 12 patients with 2 pictures."""
+    return make_folder(tmp_path_factory.mktemp("stripes"), {"across": 24, "down": 24, "slant": 24})
+
+
+@pytest.fixture(scope="session")
+def quick():
+    """Options that shrink a DenCeption config to a few seconds."""
+    return {
+        "data.size": 32,
+        "model.depths": [3, 1],
+        "model.growth": 8,
+        "trainer.max_epochs": 2,
+        "trainer.accelerator": "cpu",
+        "trainer.precision": "32-true",
+    }
+
+
+@pytest.fixture(scope="session")
+def run(folder, quick, tmp_path_factory):
+    """The folder of a DenCeption run on the stripes."""
+    from medkin.commands.fit import fit
+
+    root = tmp_path_factory.mktemp("runs")
+    own = {"data.root": folder, "data.patient_pattern": r"(p\d+)_", "trainer.default_root_dir": root}
+    return fit("denception_oct.yaml", quick | own | {"trainer.max_epochs": 4})
+
+
+@pytest.fixture(scope="session")
+def index(run):
+    from medkin.commands.export import export
+
+    return export(run / "index", run / "best.ckpt")
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    def refusal(self):
+        """The one line of a user's mistake."""
+        assert self.code == 2, self
+        assert self.err.count("\n") == 1, self.err
+        return self.err
+
+
+def words_of(words, options):
+    return [str(word) for word in words] + [f"--{name}={value}" for name, value in (options or {}).items()]
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs the command line in this process, from an empty folder."""
+    from medkin.commands.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def call(*words, options=None):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main(words_of(words, options))
+        return Outcome(stopped.value.code, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts `python -m train` as a process of its own."""
+
+    def start(*words, options=None, launcher=(), env=None):
+        command = [sys.executable, *launcher, "-m", "train", *words_of(words, options)]
+        environment = os.environ | {"OMP_NUM_THREADS": "1"} | (env or {})
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes)
+
+    return start
+
+
+@pytest.fixture
+def finish():
+    def wait(process):
+        try:
+            out, err = process.communicate(timeout=400)
+        finally:
+            process.kill()
+        return Outcome(process.returncode, out, err)
+
+    return wait

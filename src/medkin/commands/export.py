@@ -16,7 +16,7 @@ from medkin.data.splits import assign_splits
 from medkin.data.store import cache_folder, digest
 from medkin.distributed import once
 from medkin.errors import UserError
-from medkin.index.files import MODEL, current, is_index, require_room
+from medkin.index.files import MODEL, current, is_index, require_room, settle
 from medkin.index.index import Index
 from medkin.index.writing import new_items, write_index
 from medkin.model.checkpoint import Checkpoint
@@ -82,21 +82,19 @@ def export(
         say(line)
     items = checkpoint.history.recognise(catalogue.items)
     items = items if old is None else new_items(old, items, Path(settings.options.root or "phantoms"))
-    if items.empty:
-        say(f"{output} already holds all {len(catalogue.items):,} items.")
-        return Index.open(folder, plugins)
-    outputs = infer(checkpoint.model, Inputs(checkpoint.model, items, settings.options))
+    outputs = None if items.empty else infer(checkpoint.model, Inputs(checkpoint.model, items, settings.options))
 
     def write() -> None:
         # The index is read again under the lock, so that two exports at once lose nothing of each other's.
         with FileLock(cache_folder(settings.options.cache_dir) / f"index-{digest(str(folder.resolve()))}.lock"):
-            write_index(folder, checkpoint, outputs, catalogue.synthetic, existing())
+            settle(folder)
+            if outputs:
+                write_index(folder, checkpoint, outputs, catalogue.synthetic, existing())
 
     once(write)
     index = Index.open(folder, plugins)
     synthetic = " The data or the model's training is synthetic." * index.header["synthetic"]
-    say(
-        f"Embedded {len(items):,} items. {output} holds {len(index):,} × {index.embeddings.shape[1]:,} values.{synthetic}"
-    )
+    held = f"{len(index):,} × {index.embeddings.shape[1]:,} values"
+    say(f"Embedded {len(items):,} items. {output} holds {held}.{synthetic}")
     say(f"Next: python -m train search --index {shlex.quote(str(output))} --query FILE")
     return index

@@ -35,7 +35,7 @@ def phantom(seed: int) -> tuple[np.ndarray, np.ndarray]:
     def radius(centre: np.ndarray, axes: np.ndarray) -> np.ndarray:
         return np.linalg.norm((grid - centre) / axes, axis=-1)
 
-    head = radius(np.zeros(3), random.uniform([0.65, 0.8, 1.15], [0.8, 0.95, 1.3])) + 0.03 * smooth(6)
+    head = radius(np.zeros(3), random.uniform([0.65, 0.8, 1.3], [0.8, 0.95, 1.6])) + 0.03 * smooth(6)
     tissue = np.where((head + 0.12 * smooth(16) > 0.72)[..., None], GREY_MATTER, WHITE_MATTER)
     for side in (-1, 1):
         tissue[radius(np.array([0.12 * side, 0, 0]), random.uniform([0.05, 0.2, 0.3], [0.1, 0.35, 0.5])) < 1] = FLUID
@@ -45,9 +45,8 @@ def phantom(seed: int) -> tuple[np.ndarray, np.ndarray]:
         )
         tissue[spot < 1] += random.uniform(0.4, 0.9) * (OEDEMA - tissue[spot < 1])
 
-    lesion = radius(
-        random.uniform(-0.35, 0.35, 3), random.uniform([0.15, 0.15, 0.4], [0.3, 0.3, 0.65])
-    ) + 0.12 * smooth(12)
+    centre = random.uniform([-0.3, -0.3, -0.9], [0.3, 0.3, 0.9])
+    lesion = radius(centre, random.uniform([0.15, 0.15, 0.45], [0.3, 0.3, 0.8])) + 0.12 * smooth(12)
     segmentation, contrast = np.zeros(SHAPE, np.uint8), random.uniform(0.35, 1)
     for reach, label, brightness in ((1.0, 2, OEDEMA), (0.55, 4, ENHANCING), (0.3, 1, NECROSIS)):
         inside = (lesion < reach) & (head < 1)

@@ -56,4 +56,4 @@ class OutOfFold:
             baseline = theirs(weights)
             return {name: values - baseline[name] for name, values in ours(weights).items()}
 
-        return estimate(differences, patients_of(self.pooled()), intervals=True)
+        return estimate(differences, patients_of(self.pooled()), intervals=True, signed=True)

@@ -19,18 +19,28 @@ Scores = dict[str, float]
 Statistics = Callable[[Tensor], dict[str, Tensor]]
 
 
-def estimate(statistics: Statistics, patients: Tensor, intervals: bool) -> Scores:
-    """Each statistic with every item counted once and, if asked, its 95% interval as `NAME_low` and `NAME_high`."""
+def widening(patients: int) -> float:
+    """Student's correction. A bootstrap of few patients alone gives far too narrow an interval."""
+    from scipy.special import ndtri, stdtrit
+
+    return (patients / max(1, patients - 1)) ** 0.5 * float(stdtrit(patients - 1, 0.975) / ndtri(0.975))
+
+
+def estimate(statistics: Statistics, patients: Tensor, intervals: bool, signed: bool = False) -> Scores:
+    """Each statistic with every item counted once and, if asked, its 95% interval as `NAME_low` and `NAME_high`.
+
+    Unless the statistics are `signed` differences, an interval stops at 0 and, but for an error's, at 1.
+    """
     scores = {name: value.item() for name, value in statistics(torch.ones(1, len(patients)).double()).items()}
     if not intervals:
         return scores
-    bounds = bootstrap(lambda weights: torch.stack(list(statistics(weights.double()).values()), 1), patients)
-    low, high = (torch.as_tensor(bound).expand(len(scores)).tolist() for bound in bounds)
-    return {
-        name + suffix: value
-        for name, *values in zip(scores, scores.values(), low, high, strict=True)
-        for suffix, value in zip(("", "_low", "_high"), values, strict=True)
-    }
+    values = torch.tensor(list(scores.values()), dtype=torch.float64)
+    ends = bootstrap(lambda weights: torch.stack(list(statistics(weights).values()), 1), patients)
+    low, high = (values + widening(len(patients.unique())) * (end - values) for end in ends)
+    if not signed:
+        low, high = low.clamp_min(0), high.minimum(values.new_tensor([torch.inf if n == "mae" else 1 for n in scores]))
+    rows = zip(scores, torch.stack([values, low.minimum(values), high.maximum(values)], 1).tolist(), strict=True)
+    return {name + end: value for name, row in rows for end, value in zip(("", "_low", "_high"), row, strict=True)}
 
 
 def means(values: dict[str, Tensor]) -> Statistics:

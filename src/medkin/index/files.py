@@ -31,6 +31,7 @@ def require_room(folder: Path) -> None:
 
 
 def settle(folder: Path) -> None:
+    """Finish moving any pending files into place. A writer does this first, in case the last one was killed."""
     if (folder / PENDING).exists():
         for path in sorted((folder / PENDING).iterdir()):
             path.replace(folder / path.name)
@@ -39,7 +40,7 @@ def settle(folder: Path) -> None:
 
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
-    """Yield a folder whose files join the index together if the block succeeds. The caller is the only writer."""
+    """Yield a folder whose files join the index together if the block succeeds. The caller holds the lock."""
     fresh = not folder.exists()
     stage = folder.with_name(f".partial-{folder.name}") if fresh else folder / ".partial"
     with writing(folder):
@@ -50,7 +51,6 @@ def staging(folder: Path) -> Iterator[Path]:
             for path in stage.iterdir():
                 with path.open("r+b") as written:
                     os.fsync(written.fileno())
-            settle(folder)
             stage.rename(folder if fresh else folder / PENDING)
             settle(folder)
         finally:

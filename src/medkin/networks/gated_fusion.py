@@ -45,6 +45,8 @@ class GatedFusion(Fusion):
         select: Keep the combination of handcrafted groups that scores best on the validation split.
         group_dropout: How often a group is hidden from a training item. It keeps the backbones learning, and makes
             every combination of groups one that the head has seen.
+        noise: The standard deviations of noise added to handcrafted features in training. They are not augmented, so
+            without it the head learns the training items by heart.
     """
 
     def __init__(
@@ -55,10 +57,12 @@ class GatedFusion(Fusion):
         hidden: int = 32,
         som: bool = False,
         select: bool = False,
-        group_dropout: float = 0.3,
+        group_dropout: float = 0.5,
+        noise: float = 1.0,
     ) -> None:
         super().__init__()
         self.width, self.som, self.select, self.group_dropout = embedding, som, select, group_dropout
+        self.noise = noise
         self.groups, self.deep = handcrafted, [name for name in widths if name not in handcrafted]
         self.scalers = nn.ModuleList(Scaler(widths[name]) for name in self.groups)
         self.first = nn.ModuleList(Gated(widths[name], hidden) for name in self.groups)
@@ -83,12 +87,11 @@ class GatedFusion(Fusion):
     def forward(self, features: Features) -> Tensor:
         terms = [layer(features[name]) for name, layer in zip(self.deep, self.second, strict=True)]
         if self.bridge:
-            groups = torch.stack(
-                [layer(x) for layer, x in zip(self.first, self.standardised(features), strict=True)], 2
-            )
-            shown = self.choice
+            standard, shown = self.standardised(features), self.choice
             if self.training and self.deep:
-                shown = torch.rand_like(groups[:, :1], dtype=torch.float32) >= self.group_dropout
+                standard = [x + self.noise * torch.randn_like(x) for x in standard]
+                shown = torch.rand(len(standard[0]), 1, len(shown), device=shown.device) >= self.group_dropout
+            groups = torch.stack([layer(x) for layer, x in zip(self.first, standard, strict=True)], 2)
             terms.append(self.bridge((groups * shown).sum(2).relu()))
         return torch.stack(terms).sum(0)
 

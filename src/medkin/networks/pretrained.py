@@ -90,7 +90,12 @@ class Pretrained(nn.Module):
         if self.weights and not Path(self.weights).is_file():
             raise UserError(f"The weights file {self.weights} does not exist. Check the backbone's `weights`.")
         try:
-            self.network.load_state_dict(self.create(pretrained=True).state_dict())
+            loaded = self.create(pretrained=True).state_dict()
+            # timm leaves random whatever a file lacks, and a second load then differs.
+            again = self.create(pretrained=True).state_dict() if self.weights else loaded
+            if lacking := [name for name in loaded if not loaded[name].equal(again[name])]:
+                raise ValueError(f"it lacks {lacking[0]}")
+            self.network.load_state_dict(loaded)
         except Exception as error:  # Hubs, URLs and file formats each fail in their own way.
             cause = str(error).strip().partition("\n")[0][:160]
             raise UserError(

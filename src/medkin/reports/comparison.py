@@ -41,15 +41,17 @@ def retrieval_tables(outputs: Outputs, own: Ranking, device: torch.device) -> Ta
     gallery = embedded(outputs, outputs, device)[1]
     queries, labels = gallery.take(torch.from_numpy(rows).to(device)), outputs.items["label"].to_numpy()[rows]
     assert queries.patients is not None
+    patients = queries.patients.cpu()
     summary, by_class, by_depth, curves = [], [], [], []
     baseline = None
     for ranking in progress(rankings_beside(own, MEASURES), "Ranking"):
         found = {name: v.cpu() for name, v in score_queries(ranking, queries, gallery, DEPTHS, full=True).items()}
         baseline = found["precision@10"] if baseline is None else baseline
-        values = {name: found[name] for name in SUMMARY} | {"gain@10": found["precision@10"] - baseline}
+        values = {name: found[name] for name in SUMMARY}
+        gain = estimate(means({"gain@10": found["precision@10"] - baseline}), patients, intervals=True, signed=True)
         table, measure = pd.DataFrame({name: v.numpy() for name, v in found.items()}), {"measure": ranking.name}
         limits = {"chance": table["chance"].mean(), "ceiling@10": table["ceiling@10"].mean()}
-        summary.append(measure | estimate(means(values), queries.patients.cpu(), intervals=True) | limits)
+        summary.append(measure | estimate(means(values), patients, intervals=True) | gain | limits)
         by_class.append(table[list(PER_CLASS)].groupby(labels).mean().reset_index(names="class").assign(**measure))
         depths = {name: [table[f"{name}@{k}"].mean() for k in DEPTHS] for name in ("precision", "recall", "ceiling")}
         by_depth.append(pd.DataFrame(measure | {"k": DEPTHS} | depths))

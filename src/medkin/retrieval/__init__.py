@@ -1,7 +1,7 @@
 """Measures, exact search, rankings and their scores. Tensors in, tensors out."""
 
 from medkin.retrieval.inputs import Embedded
-from medkin.retrieval.intervals import bootstrap, mean_interval
+from medkin.retrieval.intervals import bootstrap
 from medkin.retrieval.late_fusion import fit_blocks
 from medkin.retrieval.measures import MEASURES
 from medkin.retrieval.ranking import Block, Ranking
@@ -16,7 +16,6 @@ __all__ = [
     "bootstrap",
     "by_class",
     "fit_blocks",
-    "mean_interval",
     "precision_recall_curve",
     "score_queries",
     "similarity",

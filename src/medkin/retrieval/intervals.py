@@ -35,12 +35,3 @@ def bootstrap(
             values.append(statistic(times[:, owners]).double())
     every = torch.cat(values)
     return every.nanquantile(0.025, dim=0), every.nanquantile(0.975, dim=0)
-
-
-def mean_interval(values: Tensor, patients: Tensor, draws: int = 1000, seed: int = 0) -> tuple[Tensor, Tensor]:
-    """The interval of the mean of (N,) or (N, M) values, one row an item, leaving out NaN."""
-    patients = patients.to(values.device)
-    known = ~values.isnan()
-    scored = known if known.ndim == 1 else known.any(1)
-    totals, counts = values.double().where(known, 0)[scored], known[scored].double()
-    return bootstrap(lambda weights: (weights @ totals) / (weights @ counts), patients[scored], draws, seed)

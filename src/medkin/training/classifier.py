@@ -52,6 +52,8 @@ class Classifier(L.LightningModule):
     """
 
     model: Model
+    # The arguments that a subclass chooses itself.
+    chosen: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -73,7 +75,7 @@ class Classifier(L.LightningModule):
         flip: bool = False,
     ) -> None:
         super().__init__()
-        self.save_hyperparameters(logger=False)
+        self.save_hyperparameters(ignore=self.chosen, logger=False)
         self.design = {
             "backbones": backbones,
             "descriptors": descriptors,

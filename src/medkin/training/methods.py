@@ -27,6 +27,8 @@ class DenCeptionClassifier(Classifier):
         inception: False gives plain dense layers and pooling transitions.
     """
 
+    chosen = ("backbones",)
+
     def __init__(
         self, depths: Sequence[int] = (3, 4, 6), growth: int = 16, inception: bool = True, **kwargs: Any
     ) -> None:
@@ -47,6 +49,8 @@ class DeepRNNClassifier(Classifier):
         hidden: Each layer's width.
         measure: The measure that ranks.
     """
+
+    chosen = ("descriptors", "fusion", "group_first")
 
     def __init__(
         self,

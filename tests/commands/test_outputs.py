@@ -1,0 +1,199 @@
+"""describe, check, crossval, compare and the pictures."""
+
+import csv
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from scipy import stats
+from skimage.feature import graycomatrix, graycoprops
+
+from medkin import load_model
+from medkin.commands import scoring
+from medkin.commands.compare import compare
+from medkin.commands.crossval import crossval
+from medkin.commands.describe import describe
+from medkin.commands.export import export
+from medkin.reports.comparison import kendall_w
+from medkin.reports.gradcam import heat_maps
+from medkin.retrieval import MEASURES
+
+RED = (224, 32, 32)
+CONFIG = "rdbsm_colour_texture.yaml"
+
+
+def test_describe_measures_each_image_at_its_own_size(make_folder, cli, tmp_path):
+    root = make_folder(tmp_path / "data", {"a": 3, "b": 2})
+    Image.open(root / "a/p0000_1.png").resize((70, 25)).save(root / "a/p0000_1.png")
+    glcm = "{class_path: GLCM, init_args: {levels: 256, angles: [0]}}"
+    words = (
+        "describe",
+        "--data.root",
+        root,
+        "--data.patient_pattern",
+        r"(p\d+)",
+        "--features",
+        glcm,
+        "lbp",
+        "vesselness",
+    )
+    assert cli(*words, "--output", "f.csv").code == cli(*words, "--output", "f.parquet").code == 0
+    table = pd.read_csv("f.csv")
+    assert list(table.columns[:3]) == ["id", "label", "patient"]
+    assert table.shape == pd.read_parquet("f.parquet").shape == (5, 3 + 4 + 59 + 32)
+    matrices = [graycomatrix(np.array(Image.open(root / name)), [1], [0], 256, True, True) for name in table["id"]]
+    np.testing.assert_allclose(table.iloc[:, 3], [graycoprops(m, "contrast").item() for m in matrices], rtol=1e-4)
+
+
+def test_describe_at_a_size_gives_what_a_model_sees(folder, tmp_path):
+    options = {"data.root": folder, "data.size": 32}
+    index = export(tmp_path / "index", config=CONFIG, options=options | {"model.descriptors": ["ColourMoments"]})
+    np.testing.assert_allclose(describe(["colour_moments"], options).iloc[:, 3:], index.embeddings, atol=1e-4)
+
+
+def test_check_passes_clean_data_and_lists_each_fault(make_folder, cli, tmp_path):
+    root = make_folder(tmp_path / "data", {"a": 8, "b": 8})
+    assert cli("check", "--data.root", root, "--sheet", "seen.png").code == 0
+    assert Image.open("seen.png").height > 2 * 128
+    Image.open(root / "a/p0000_0.png").save(root / "b/twin.bmp")
+    (root / "b/broken.png").touch()
+    assert cli("check", "--data.root", root, "--output", "f.json").code == 1
+    findings = json.loads((tmp_path / "f.json").read_text())
+    assert findings["unreadable"] == ["b/broken.png"]
+    assert findings["duplicates"] == findings["conflicting_labels"] == [["a/p0000_0.png", "b/twin.bmp"]]
+    assert findings["leaked"] == []
+
+
+def test_crossval_runs_three_variants_on_the_same_folds(folder, quick, tmp_path):
+    options = quick | {"data.root": folder, "data.patient_pattern": r"(p\d+)_", "trainer.max_epochs": 1}
+    scores = crossval("denception_oct.yaml", tmp_path / "folds", options, folds=2)
+    table = pd.read_csv(tmp_path / "folds/predictions.csv")
+    assert table.groupby("model")["id"].nunique().to_dict() == {"backbone": 72, "both": 72, "descriptors": 72}
+    assert table.groupby("patient")["fold"].nunique().max() == 1
+    accuracy = (table["predicted"] == table["label"]).groupby(table["model"]).mean()
+    assert scores["accuracy"] == pytest.approx(accuracy["both"])
+    assert scores["both - backbone/accuracy"] == pytest.approx(accuracy["both"] - accuracy["backbone"])
+    assert scores["both - backbone/accuracy_low"] <= scores["both - backbone/accuracy_high"]
+    assert list(load_model(tmp_path / "folds/backbone/fold_0/best.ckpt").widths) == ["denception"]
+    assert list(load_model(tmp_path / "folds/descriptors/fold_1/best.ckpt").widths) == ["texture", "shape"]
+    split = pd.read_csv(tmp_path / "folds/both/fold_1/split.csv")
+    assert set(split["id"][split["split"] == "test"]) == set(table["id"][table["fold"] == 1])
+
+
+def test_kendalls_w_follows_friedmans_statistic():
+    scores = np.random.default_rng(0).integers(4, size=(7, 5))
+    expected = stats.friedmanchisquare(*scores.T)
+    assert kendall_w(scores)["w"] == pytest.approx(expected.statistic / (7 * 4))
+    assert kendall_w(scores)["p"] == pytest.approx(expected.pvalue)
+    assert kendall_w(np.array([[1, 2, 3], [4, 5, 6]]))["w"] == 1
+
+
+def test_compare_queries_held_out_items_and_refuses_another_split(run, index, folder, cli, tmp_path):
+    options = {"data.root": folder, "data.size": 32, "data.patient_pattern": r"(p\d+)_"}
+    export(tmp_path / "plain", config=CONFIG, options=options)
+    tables, scores = compare([index.folder, tmp_path / "plain"], tmp_path / "report"), scoring.test(run / "best.ckpt")
+    summary = pd.read_csv(tmp_path / "report/summary.csv").set_index(["index", "measure"])
+    assert set(summary.loc["plain"].index) == set(MEASURES)
+    assert summary.loc[("index", "cosine"), "map"] == pytest.approx(scores["cosine/map"])
+    assert tables["confusion"].groupby("index")["items"].sum().tolist() == [scores["items"]] * 2
+    roc = tables["roc"].query("index == 'index'").groupby("class")
+    areas = [np.trapezoid(one["true_positive_rate"], one["false_positive_rate"]) for _, one in roc]
+    assert np.mean(areas) == pytest.approx(scores["auroc"])
+    page = (tmp_path / "report/report.html").read_text()
+    assert page.count('src="') == page.count('src="data:') == 10
+    assert compare(tmp_path / "plain", tmp_path / "alone")["summary"]["ceiling@10"].eq(1).all()
+
+    export(tmp_path / "plain", config=CONFIG, options=options | {"data.split_seed": 1})
+    assert "different splits" in cli("compare", "--index", index.folder, "plain", "--output", "other").refusal()
+
+
+def test_a_sheet_frames_wrong_hits_in_red(index, folder, cli):
+    query = folder / "down/p1001_0.png"
+    words = ("search", "--index", index.folder, "--query", query, "--output", "hits.csv", "--sheet", "hits.png")
+    for extra in (("--measure", "chebyshev"), ("--gradcam", "true")):
+        assert "the query" in cli(*words, *extra).out
+        sheet = Image.open("hits.png")
+        framed = [sheet.getpixel((9 + 136 * place, 9)) == RED for place in range(1, 11)]
+        assert framed == list(pd.read_csv("hits.csv")["label"] != "down")
+    assert (np.ptp(np.asarray(sheet)[20:120, 160:250].astype(int), axis=2) > 30).any()
+
+
+def test_gradcam_points_at_what_the_answer_rests_on(run):
+    model = load_model(run / "best.ckpt", device="cpu")
+    model.backbones["denception"] = torch.nn.Sequential(
+        torch.nn.Conv2d(1, model.widths["denception"], 4, 4, bias=False),
+        torch.nn.AdaptiveAvgPool2d(1),
+        torch.nn.Flatten(),
+    )
+    images, fixed = torch.zeros(1, 1, 32, 32), {"descriptors": torch.zeros(1, len(model.descriptors.names))}
+    blank = model(images, fixed).detach()
+    images[..., 4:12, 20:28] = 1
+    heat = heat_maps(model, images, fixed, lambda embeddings: (embeddings - blank).square().sum(1))[0, 0]
+    assert heat[6:10, 22:26].min() > 0.9
+    assert heat[16:].max() == heat[:, :16].max() == 0
+
+
+def test_predict_writes_every_item_and_its_overlay(run, index, cli, tmp_path):
+    assert cli("predict", "--ckpt_path", run / "best.ckpt", "--output", "p.csv", "--gradcam", "heat").code == 0
+    table = pd.read_csv("p.csv")
+    assert list(table["predicted"]) == list(index.items["predicted"])
+    np.testing.assert_allclose(table[["p:across", "p:down", "p:slant"]].sum(axis=1), 1, atol=1e-5)
+    assert all(Image.open(tmp_path / "heat" / f"{name}.gradcam.png").size == (32, 32) for name in table["id"])
+
+
+def test_a_users_label_stays_text_in_every_output(make_folder, cli, tmp_path):
+    labels = ["=1+1", "<b>", "[red]$x^$"]
+    data = ("--data.root", make_folder(tmp_path / "data", dict.fromkeys(labels, 8)), "--data.size", 32)
+    best = ("--ckpt_path", "checkpoints/rdbsm_colour_texture/version_0/best.ckpt")
+    outcomes = [
+        cli("check", *data, "--sheet", "seen.png"),
+        cli("fit", "--config", CONFIG, *data),
+        cli("test", *best, "--output", "metrics.json"),
+        cli("predict", *best, "--output", "predictions.csv"),
+        cli("export", *best, "--output", "index"),
+        cli("search", "--index", "index", "--query", "data", "--output", "hits.csv", "--sheet", "hits.png"),
+        cli("describe", *data, "--features", "lbp", "--output", "features.csv"),
+        cli("crossval", "--config", CONFIG, *data, "--folds", 2, "--output", "folds"),
+        cli("compare", "--index", "index", "--output", "report"),
+    ]
+    assert [outcome.code for outcome in outcomes] == [0] * 9
+    assert all(label in outcomes[n].out for label in labels for n in (0, 1, 5))
+    cells = {cell for path in tmp_path.rglob("*.csv") for row in csv.reader(path.open()) for cell in row}
+    assert "'=1+1" in cells
+    assert not any(cell.startswith("=") for cell in cells)
+    page = (tmp_path / "report/report.html").read_text()
+    assert "&lt;b&gt;" in page
+    assert "<b>" not in page
+    assert set(pd.read_parquet("index/items.parquet")["label"]) == set(labels)
+    assert "sensitivity/=1+1" in json.loads((tmp_path / "metrics.json").read_text())
+
+
+def test_the_awkward_files_hold_through_export(shared, cli):
+    root = shared / "awkward"
+    expected = pd.read_csv(root / "expected.csv").assign(kind=lambda table: table["expectation"].str.partition(":")[0])
+    words = (
+        "export",
+        "--config",
+        CONFIG,
+        "--model.descriptors",
+        "ColourMoments",
+        "--data.root",
+        root,
+        "--output",
+        "index",
+    )
+    refusal = cli(*words).refusal()
+    assert all(name in refusal for name in expected["file"][expected["kind"] == "error"])
+    assert cli(*words, "--data.skip_unreadable", "true").code == 0
+    items, values = pd.read_parquet("index/items.parquet"), np.load("index/embeddings.npy")
+    first = {case: row for row, case in reversed(list(enumerate(items["case"])))}
+    assert np.isfinite(values).all()
+    for row in expected.itertuples():
+        if row.kind != "finite_or_error":
+            assert (row.file in first) == (row.kind not in ("error", "ignored")), row.file
+        if row.kind in ("same", "frames", "close"):
+            brightness = values[[first[row.file], first[row.reference]], 12]
+            assert np.ptp(brightness) < (4 if row.kind == "close" else 1) / 255, row.file

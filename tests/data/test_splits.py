@@ -1,0 +1,93 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from medkin.data.history import History
+from medkin.data.options import DataOptions
+from medkin.data.splits import assign_splits, make_folds
+
+
+def items_of(patients, labels, splits=None, pixels=None):
+    names = [f"{patient}/{n}" for n, patient in enumerate(patients)]
+    columns = {"id": names, "patient": patients, "label": labels, "split": splits, "pixels": pixels or names}
+    return pd.DataFrame(columns).assign(value=np.nan, known_patient=True)
+
+
+def random_items(seed, patients=150):
+    random = np.random.default_rng(seed)
+    names = ["".join(random.choice([*"abcdefgh0123"], 8)) for _ in range(patients)]
+    drawn = random.integers(patients, size=3 * patients)
+    pixels = [f"x{n}" for n in random.integers(30 * patients, size=len(drawn))]
+    return items_of([names[n] for n in drawn], [f"c{n % 3}" for n in drawn], pixels=pixels)
+
+
+def split_of(items, **options):
+    return assign_splits(items, DataOptions(**options))[0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_patients_and_copies_stay_together_whatever_the_order(seed):
+    items = random_items(seed)
+    split = split_of(items)
+    assert split.groupby(items["patient"]).nunique().max() == 1
+    assert split.groupby(items["pixels"]).nunique().max() == 1
+    assert (pd.crosstab(split, items["label"]) > 0).to_numpy().sum() == 9
+    assert split_of(items.sample(frac=1, random_state=1)).sort_index().equals(split)
+    assert not split_of(items, split_seed=1).equals(split)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_adding_patients_moves_nobody(seed):
+    items = random_items(seed).assign(pixels=lambda frame: frame["id"])
+    earlier = items[items["patient"] < "c"]
+    assert split_of(items)[earlier.index].equals(split_of(earlier))
+
+
+def test_numbered_patients_divide_in_nearly_exact_shares():
+    items = items_of([f"patient{n}" for n in range(200)], ["rare"] * 40 + ["common"] * 160)
+    counts = pd.crosstab(split_of(items), items["label"])
+    assert np.abs(counts.loc[["train", "val", "test"], "rare"] - [26, 6, 8]).max() <= 1
+    assert np.abs(counts.loc[["train", "val", "test"], "common"] - [104, 24, 32]).max() <= 2
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_small_classes_fill_training_then_validation_then_the_test(seed):
+    items = items_of([*"abcdef"], [*"xyyzzz"])
+    found = split_of(items, split_seed=seed).groupby(items["label"]).agg(sorted).to_dict()
+    assert found == {"x": ["train"], "y": ["train", "val"], "z": ["test", "train", "val"]}
+
+
+def test_a_given_split_loses_what_leaks():
+    items = items_of([*"abcdaec"], [*"xxxxxxx"], ["train"] * 2 + ["val"] * 2 + ["test", "test", "train"], [*"1234526"])
+    split, notes = assign_splits(items, DataOptions())
+    assert list(split) == ["excluded", "excluded", "val", "val", "test", "test", "excluded"]
+    assert "3 items" in notes[0]
+
+
+def test_validation_comes_out_of_training_and_unlabelled_items_get_no_split():
+    items = items_of([f"p{n}" for n in range(30)], ["x"] * 29 + [None], ["train"] * 25 + ["test"] * 5)
+    split = split_of(items)
+    assert set(split[:25]) == {"train", "val"}
+    assert set(split[25:29]) == {"test"}
+    assert pd.isna(split[29])
+
+
+def test_folds_hold_out_each_patient_once_with_even_classes():
+    items = random_items(0)
+    folds = make_folds(items, 5, DataOptions())
+    assert (sum(fold == "test" for fold in folds) == 1).all()
+    for fold in folds:
+        assert fold.groupby(items["patient"]).nunique().max() == fold.groupby(items["pixels"]).nunique().max() == 1
+        shares = (fold == "test").groupby(items["label"]).mean()
+        assert shares.between(0.17, 0.23).all()
+
+
+def test_a_history_knows_renamed_items_and_their_patients():
+    items = items_of([*"aabc"], [*"xxxx"], ["train", "train", "val", "test"], [*"1234"])
+    history = History.from_dict(History.of(items).to_dict())
+    later = items_of([*"qrsta", "z"], [*"xxxxxx"], ["test"] * 6, [*"124459"])
+    later["known_patient"] = [False] * 4 + [True] * 2
+    found = history.recognise(later)
+    assert list(found["split"]) == ["train", "train", "test", "excluded", "excluded", "test"]
+    assert list(found["own"]) == [True, True, True, False, False, False]
+    assert found["patient"][0] == found["patient"][1] != found["patient"][2]

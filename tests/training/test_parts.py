@@ -1,0 +1,90 @@
+import lightning as L
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from medkin import load_model
+from medkin.training import DataModule, DenCeptionClassifier, RetrievalCallback, samplers
+from medkin.training.augment import augment
+from medkin.training.samplers import EvaluationBatches, TrainingBatches, batch_per_device
+from medkin.training.schedule import one_cycle, scaled_epochs
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "accelerator": "cpu"}
+
+
+def on_ranks(monkeypatch, count, make):
+    monkeypatch.setattr(samplers, "world_size", lambda: count)
+    shares = []
+    for rank in range(count):
+        monkeypatch.setattr(samplers, "rank", lambda rank=rank: rank)
+        shares.append(list(make()))
+    assert len({len(share) for share in shares}) == 1
+    return np.concatenate([rows for share in shares for rows in share])
+
+
+@pytest.mark.parametrize("processes", [1, 2, 3])
+def test_processes_together_see_every_item(processes, monkeypatch):
+    trained = on_ranks(monkeypatch, processes, lambda: TrainingBatches(101, 8, seed=0))
+    assert set(trained) == set(on_ranks(monkeypatch, processes, lambda: EvaluationBatches(101, 8))) == set(range(101))
+    assert np.bincount(trained).max() <= 2
+
+
+@pytest.mark.parametrize("processes", [1, 2, 3])
+def test_balanced_draws_are_even_over_all_processes(processes, monkeypatch):
+    labels = np.repeat([0, 1, 2], [170, 25, 5])
+    counts = np.bincount(labels[on_ranks(monkeypatch, processes, lambda: TrainingBatches(200, 8, 0, labels))])
+    assert np.ptp(counts) <= 2
+
+
+@pytest.mark.parametrize("items", [200, 2_000, 200_000])
+@pytest.mark.parametrize("devices", [1, 8])
+def test_a_run_has_enough_steps_and_not_too_many_epochs(items, devices):
+    epochs, batch = scaled_epochs(12, items), batch_per_device(items, 32, devices)
+    assert epochs * items / (batch * devices) >= 45
+    assert 5 <= epochs <= (5 if items == 200_000 else 18)
+
+
+def test_the_rate_rises_once_and_falls_to_nothing():
+    assert [one_cycle(done) for done in (0, 0.15, 0.575, 1)] == pytest.approx([0.04, 1, 0.5, 0])
+
+
+def test_augmentation_at_no_strength_only_mirrors(device):
+    torch.manual_seed(0)
+    images = torch.rand(16, 4, 12, 20, device=device)
+    torch.testing.assert_close(augment(images, 0, flip=False), images, atol=1e-3, rtol=0)
+    flipped = augment(images, 0, flip=True)
+    same, mirrored = ((flipped - other).abs().flatten(1).amax(1) < 1e-3 for other in (images, images.flip(3)))
+    assert (same ^ mirrored).all()
+    assert 0 < same.sum() < 16
+    assert (augment(images, 1, flip=False) - images).abs().mean() > 0.1
+
+
+class Stranger(L.LightningModule):
+    def validation_step(self, batch):
+        return batch
+
+
+def test_the_callback_serves_any_module_and_drops_repeats():
+    points = [
+        (torch.tensor([1.0, x]), label, f"id{n}") for n, (x, label) in enumerate([(0, 0), (1, 0), (3, 1), (90, 1)])
+    ]
+    trainer = L.Trainer(callbacks=[RetrievalCallback(["euclidean"], k=1)], **QUIET)
+    [scores] = trainer.validate(Stranger(), DataLoader([*points, points[2], points[2]], batch_size=4), verbose=False)
+    assert scores["val/euclidean/precision@1"] == 0.75
+    assert scores["val/chance/precision@1"] == pytest.approx(1 / 3)
+
+
+def test_the_modules_work_under_a_plain_trainer(folder, tmp_path):
+    module, trainer = DenCeptionClassifier([1], 8, descriptors=["LBP"]), L.Trainer(max_epochs=1, **QUIET)
+    trainer.fit(module, DataModule(root=str(folder), size=32))
+    assert {"val/auroc", "val/rdbsm/precision@10", "gates/lbp"} <= set(trainer.callback_metrics)
+    trainer.save_checkpoint(tmp_path / "own.ckpt")
+    expected = module.model.embed(folder / "down")
+    assert load_model(tmp_path / "own.ckpt", device="cpu").embed(folder / "down").equal(expected)
+    assert (
+        DenCeptionClassifier.load_from_checkpoint(tmp_path / "own.ckpt", "cpu")
+        .model.embed(folder / "down")
+        .equal(expected)
+    )
