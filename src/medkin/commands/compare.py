@@ -30,8 +30,8 @@ def require_alike(indexes: list[Index]) -> None:
             differs = ours[column].fillna("") != theirs[column].fillna("").reindex(ours.index)
             if differs.any():
                 raise UserError(
-                    f"{both} have different {name}, for {differs.sum():,} items ({listing(ours.index[differs], 3)}), so "
-                    "their scores do not compare. Make both with the same --data.table and --data.split_seed."
+                    f"{both} have different {name}, for {differs.sum():,} items ({listing(ours.index[differs], 3)}), "
+                    "so their scores do not compare. Make both with the same --data.table and --data.split_seed."
                 )
 
 

@@ -18,7 +18,7 @@ class DataOptions:
         table: One or more CSV or Excel files of labels, patients, splits or masks.
         target: What to predict: tumour, grade, mgmt, resection, survival or a table's column. By default, the label
             column, else the class folders, else for BraTS whether a slice shows tumour.
-        task: Whether the target is a class or a number. By default it is a number if it has many distinct numeric values.
+        task: Whether the target is a class or a number. By default, many distinct numbers make it a number.
         classes: Keep only these classes.
         columns: Table columns, such as age, that join the fusion as one more branch.
         id_column: The table's column that names the files or cases. By default, the one that matches the most.

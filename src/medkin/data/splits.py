@@ -99,8 +99,8 @@ def assign_splits(items: pd.DataFrame, options: DataOptions) -> tuple[pd.Series,
         if leaking.any():
             split[leaking] = EXCLUDED
             notes.append(
-                f"Left out of {'training' if lesser == 'train' else 'validation'}, as their pixels or patient leak into "
-                f"{' or '.join(held_out)}: {leaking.sum():,} items ({listing(items['id'][leaking], 3)})."
+                f"Left out of {'training' if lesser == 'train' else 'validation'}, as their pixels or patient "
+                f"leak into {' or '.join(held_out)}: {leaking.sum():,} items ({listing(items['id'][leaking], 3)})."
             )
 
     if "val" not in named and (pool := split == "train").any():

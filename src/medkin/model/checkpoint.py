@@ -102,7 +102,8 @@ def read_contents(path: str | Path, plugins: Collection[str] = ()) -> dict[str, 
         contents = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged archive or pickle can raise nearly anything.
         raise UserError(
-            f"Cannot open {path}: it is damaged, or holds more than tensors and plain values. Give a .ckpt that `fit` wrote."
+            f"Cannot open {path}: it is damaged, or holds more than tensors and plain values. "
+            "Give a .ckpt that `fit` wrote."
         ) from error
     check_contents(contents, plugins, path)
     return contents

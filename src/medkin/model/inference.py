@@ -70,8 +70,8 @@ class Inputs:
         self.columns = encode_columns(items, recipe.columns) if recipe.columns else None
         if recipe.masked and (unmasked := items["has_region"].isna()).any():
             raise UserError(
-                f"The model describes the region inside a mask, and there is none for {listing(items['id'][unmasked], 3)}. "
-                "Give each item one, by --data.mask_pattern or a table's mask column."
+                f"The model describes the region inside a mask, and there is none for "
+                f"{listing(items['id'][unmasked], 3)}. Give each item one, by --data.mask_pattern or a table."
             )
         self.cached = {name: self.cache(model, name, part, options) for name, part in model.extractors().items()}
 

@@ -129,7 +129,8 @@ def measure_width(backbone: nn.Module, channels: int, size: int) -> int:
         output = backbone.eval()(torch.zeros(1, channels, size, size))
     except RuntimeError as error:
         raise UserError(
-            f"{type(backbone).__name__} cannot take {channels}-channel images of {size} pixels: {error}. Check --data.size."
+            f"{type(backbone).__name__} cannot take {channels}-channel images of {size} pixels: {error}. "
+            "Check --data.size."
         ) from error
     backbone.train()
     if output.ndim != 2:

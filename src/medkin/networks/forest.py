@@ -10,7 +10,7 @@ from medkin.networks.fitted import Fitted
 
 
 class Forest(Fitted):
-    """(B, F) → (B, classes): the trees' mean class shares. `importances` holds each feature's share of the splits' gain.
+    """(B, F) → (B, classes): the trees' mean class shares. `importances` is each feature's share of the gain.
 
     Args:
         trees: How many trees to grow.

@@ -11,7 +11,7 @@ TURN, ZOOM, SHIFT, GAMMA, GAIN = math.radians(15), 0.15, 0.12, 0.25, 0.15
 
 
 def augment(images: Tensor, strength: float, flip: bool) -> Tensor:
-    """One affine warp and one change of tone for each of (B, C, H, W). MRI modalities change tone apart; colours do not."""
+    """One affine warp and one change of tone for each of (B, C, H, W). Each MRI modality has its own tone."""
     count, channels = images.shape[:2]
 
     def draw(most: float, *shape: int) -> Tensor:

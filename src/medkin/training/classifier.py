@@ -88,9 +88,7 @@ class Classifier(L.LightningModule):
             "late_fusion": late_fusion,
         }
         if epochs < 1 or min(lr, backbone_lr_scale, weight_decay, contrastive, augmentation) < 0:
-            raise UserError(
-                "--model.epochs must be at least 1, and no rate or weight can be negative. Check --model.*."
-            )
+            raise UserError("--model.epochs must be at least 1, and no rate or weight negative. Check --model.*.")
         self.epochs, self.lr, self.backbone_lr_scale, self.weight_decay = epochs, lr, backbone_lr_scale, weight_decay
         self.contrastive, self.augmentation, self.flip = contrastive, augmentation, flip
         self.checkpoint: Checkpoint | None = None

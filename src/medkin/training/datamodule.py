@@ -57,7 +57,8 @@ class DataModule(L.LightningDataModule):
         if len(patients) == 1:
             raise UserError(
                 f"Every item belongs to the one patient {patients[0]}, so none can be held out for validation. Add "
-                "patients or, if an anonymiser gave them all that id, name them by --data.table or --data.patient_pattern."
+                "patients or, if an anonymiser gave them all that id, name them by --data.table or "
+                "--data.patient_pattern."
             )
         raise UserError(
             "No item is left for validation, as no class has two patients outside the test split. Add patients."
