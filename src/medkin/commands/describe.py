@@ -1,7 +1,7 @@
 """`describe`: handcrafted features, one row an item."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,8 +91,8 @@ def describe(
         pixels, mask = decoded.pixels, decoded.mask
         if resized:
             pixels, mask = resize(pixels, data.size), mask if mask is None else resize_mask(mask, data.size)
-        tumours = decoded.tumour or [None] * len(pixels)
-        rows = [(item_id(sources[i], n), i, t) for n, t in zip(decoded.slices or [None], tumours, strict=True)]
+        places = zip_longest(decoded.slices or [], decoded.tumour or [], range(len(pixels)))
+        rows = [(item_id(sources[i], number), i, tumour) for number, tumour, _ in places]
         return Read(rows, enhance(pixels, data), mask)
 
     def measure(portion: list[int]) -> list[tuple[list[Any], Tensor]]:

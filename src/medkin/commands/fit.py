@@ -91,7 +91,7 @@ def report(run: Run, data: DataModule) -> None:
     model, folder = run.checkpoint.model, run.folder
     outputs = infer(model, data.inputs(model, "val"))
     scores = score(model, outputs) if model.recipe.outputs else {}
-    gates = getattr(model.fusion, "gates", dict)()
+    gates = model.fusion.gates()
     facts = caveats(run.checkpoint, data.catalogue, outputs.items)
     tried = {f"selection/{name}": value for name, value in run.tried.items()}
     once(lambda: write_json(scores | facts | tried, folder / "validation.json"))
@@ -112,7 +112,7 @@ def report(run: Run, data: DataModule) -> None:
     if gates:
         say("Gates, from 0 (shut) to 1: " + ", ".join(f"{name} {gate:.2f}" for name, gate in gates.items()) + ".")
     if hasattr(model.classifier, "importances"):
-        table = pd.DataFrame({"feature": model.feature_names(), "importance": model.classifier.importances.cpu()})  # type: ignore[union-attr, operator]
+        table = pd.DataFrame({"feature": model.feature_names(), "importance": model.classifier.importances.cpu()})
         table = table.sort_values("importance", ascending=False)
         once(lambda: write_table(table, folder / "importances.csv"))
         say(f"Most important features: {', '.join(table['feature'][:5])}. All are in {folder / 'importances.csv'}.")

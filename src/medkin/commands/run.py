@@ -50,7 +50,7 @@ def new_version(parent: Path) -> Path:
     """The next version_N. Making the folder claims it, so two runs that start together get one each."""
     with writing(parent):
         parent.mkdir(parents=True, exist_ok=True)
-        taken = [int(number) for path in parent.glob("version_*") if (number := path.name[8:]).isdigit()]
+        taken = [int(digits) for path in parent.glob("version_*") if (digits := path.name.partition("_")[2]).isdigit()]
         for number in count(max(taken, default=-1) + 1):
             try:
                 (parent / f"version_{number}").mkdir()
@@ -108,6 +108,7 @@ def train(
         contents = once(lambda: read_contents(folder / BEST, modules_named(checkpoint.header())))
         model.load_state_dict({name.removeprefix(PREFIX): value for name, value in contents["state_dict"].items()})
 
+    model.recipe.mirror = module.flip
     tried = fit_after(model, training, validation)
     contents |= checkpoint.contents()
     once(lambda: write_contents(contents, folder / BEST))

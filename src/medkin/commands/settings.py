@@ -95,7 +95,7 @@ def read_value(key: str, value: Any) -> Any:
 
 def flatten(config: dict[str, Any]) -> list[tuple[str, Any]]:
     """A config as options, one for each argument."""
-    pairs = []
+    pairs: list[tuple[str, Any]] = []
     for section, values in config.items():
         if isinstance(values, dict):
             values = dict(values)
@@ -111,7 +111,7 @@ def flatten(config: dict[str, Any]) -> list[tuple[str, Any]]:
 def gather_options(config: str | Path | None, options: Options | None) -> list[tuple[str, Any]]:
     """The config's values, then the explicit ones, under their dotted names."""
     given = list(options.items() if isinstance(options, Mapping) else options or [])
-    pairs = []
+    pairs: list[tuple[str, Any]] = []
     for key, value in [*(flatten(read_config(find_config(config))) if config else []), *given]:
         if key.partition(".")[0] not in SECTIONS:
             raise UserError(f"There is no option --{key}. Options start with model., data. or trainer.")

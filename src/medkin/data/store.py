@@ -137,7 +137,8 @@ class Store:
         yield from [None] * (len(places) - len(absent))
         if not absent:
             return
-        name, rows = f"{slot}-{uuid.uuid4().hex}.bin", []
+        name = f"{slot}-{uuid.uuid4().hex}.bin"
+        rows: list[tuple[str, str, int, str, int]] = []
         with replacing(self.folder / name) as draft, draft.open("wb") as shard:
             for i, result in zip(absent, compute(absent), strict=True):
                 if result is not None:

@@ -73,8 +73,8 @@ def embedded(queries: Outputs, gallery: Outputs, device: torch.device | str = "c
     labels, patients = (distinct(queries.items[name], gallery.items[name]) for name in ("label", "patient"))
 
     def side(outputs: Outputs) -> Embedded:
-        groups = None if outputs.answers is None else outputs.answers.argmax(1).to(device)
-        names = codes(outputs.items["label"], labels).to(device), codes(outputs.items["patient"], patients).to(device)
-        return Embedded(outputs.embeddings.to(device), *names, groups)
+        groups = None if outputs.answers is None else outputs.answers.argmax(1)
+        names = codes(outputs.items["label"], labels), codes(outputs.items["patient"], patients)
+        return Embedded(outputs.embeddings, *names, groups).to(device)
 
     return side(queries), side(gallery)

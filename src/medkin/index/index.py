@@ -124,7 +124,7 @@ class Index:
             raise UserError(f"--expand cannot be {expand}. Give a number of hits, or 0.")
         ranking, device = self.ranking(measure), default_device()
         asked = Embedded(queries.embeddings, groups=None if queries.answers is None else queries.answers.argmax(1))
-        asked, gallery = (Embedded(*(t if t is None else t.to(device) for t in side)) for side in (asked, self.gallery))
+        asked, gallery = asked.to(device), self.gallery.to(device)
         scores, rows = ranking.top_k(asked, gallery, max(k, expand) if k > 0 else k)
         far = is_far(scores[:, 0].cpu().numpy(), self.reference(ranking))
         if expand:

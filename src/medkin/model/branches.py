@@ -39,13 +39,13 @@ class Descriptors(nn.Module):
         self.region = build(region) if region else None
         groups = branch_names(specs, grouped=True)
         order = sorted(range(len(specs)), key=lambda i: groups.index(groups[i]))
-        self.parts = nn.ModuleList(build(specs[i]).requires_grad_(False) for i in order)
+        self.parts: Any = nn.ModuleList(build(specs[i]).requires_grad_(False) for i in order)
         self.groups: dict[str, list[str]] = {}
         prefixes = [f"{modality.lower()}_" for modality in MODALITIES] if channels == len(MODALITIES) else [""]
         for i, part in zip(order, self.parts, strict=True):
-            if not hasattr(part, "names"):
+            if not (names := getattr(part, "names", None)):
                 raise UserError(f"{specs[i]['class_path']} is not a descriptor. Give it `names`, its columns' names.")
-            self.groups.setdefault(groups[i], []).extend(p + name for p in prefixes for name in part.names)
+            self.groups.setdefault(groups[i], []).extend(p + name for p in prefixes for name in names)
 
     @property
     def names(self) -> list[str]:

@@ -58,7 +58,7 @@ class Checkpoint:
         """Whether the training split shaped the embeddings or their ranking, and not only the head."""
         model, ranking = self.model, self.model.ranking
         fits = any(hasattr(part, "fit") for part in [model.fusion, *model.descriptors.parts])
-        chooses = getattr(model.fusion, "choices", dict)()
+        chooses = model.fusion.choices()
         return bool(learns(model) or fits or chooses or model.recipe.columns or ranking.blocks or ranking.group_first)
 
     @classmethod

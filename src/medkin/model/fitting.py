@@ -68,14 +68,14 @@ def fit_heads(model: Model, items: pd.DataFrame, embeddings: Tensor) -> None:
     if isinstance(model.classifier, NeighbourVote):
         wanted = wanted[:, None] if recipe.regression else torch.nn.functional.one_hot(wanted, recipe.outputs)
     if model.classifier:
-        model.classifier.fit(embeddings.to(model.device), wanted)  # type: ignore[operator]
+        model.classifier.fit(embeddings.to(model.device), wanted)
 
 
 def fit_after(model: Model, training: Inputs, validation: Inputs | None) -> dict[str, float]:
     """Fit the final head and ranking, and choose the fusion's setting. Returns each setting's validation score."""
     model.finished.fill_(True)
     fits = model.classifier or model.recipe.late_fusion
-    choices = getattr(model.fusion, "choices", dict)() if model.recipe.outputs else {}
+    choices = model.fusion.choices() if model.recipe.outputs else {}
     if not choices or validation is None:
         if fits:
             embeddings = over_batches(model, training, lambda *batch: {"all": model(*batch).float()}, "Embedding")

@@ -90,7 +90,7 @@ class Inputs:
             # A descriptor is many small operations, which use the cores better side by side than one after another.
             each = in_threads if described and model.device.type == "cpu" else map
             with exactly(model):
-                for values in each(extract, batches(np.array(places), self.batch_size)):  # type: ignore[operator]
+                for values in each(extract, batches(np.array(places), self.batch_size)):
                     yield from ((row, None) for row in values)
 
         parts = recipe.parts

@@ -1,5 +1,7 @@
 """Everything right of "items": branches, fusion, head and ranking."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +13,7 @@ from medkin.model.inference import Inputs, infer
 from medkin.model.parts import build
 from medkin.model.recipe import Recipe
 from medkin.model.vote import NeighbourVote
-from medkin.networks.fusion import Features
+from medkin.networks.fusion import Features, Fusion
 from medkin.networks.scaler import Scaler
 from medkin.retrieval import Ranking
 
@@ -48,16 +50,18 @@ class Model(nn.Module):
         if not self.widths:
             raise UserError("The model has no branch. Give it --model.backbones or --model.descriptors.")
         self.fusion = build(parts["fusion"], widths=self.widths, handcrafted=handcrafted)
+        if not isinstance(self.fusion, Fusion):
+            raise UserError(f"{parts['fusion']['class_path']} is not a fusion. Name GatedFusion or another Fusion.")
 
         self.head = nn.Linear(self.fusion.width, recipe.outputs) if learns(self) and recipe.outputs else None
         self.target = Scaler(1)
-        self.classifier: nn.Module | None = None
+        self.classifier: Any = None
         if parts["classifier"] and recipe.classes:
             self.classifier = build(parts["classifier"])
         elif recipe.outputs and not self.head:
             self.classifier = NeighbourVote()
         self.register_buffer("finished", torch.tensor(False))
-        self.backbones.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.backbones.to(memory_format=torch.channels_last)
 
     @property
     def device(self) -> torch.device:
@@ -71,6 +75,12 @@ class Model(nn.Module):
     def trained_backbones(self) -> dict[str, nn.Module]:
         return {name: backbone for name, backbone in self.backbones.items() if learns(backbone)}
 
+    def load_weights(self) -> None:
+        """Fetch the backbones' pretrained weights."""
+        for backbone in self.backbones.values():
+            if callable(load := getattr(backbone, "load_weights", None)):
+                load()
+
     def extractors(self) -> dict[str, nn.Module]:
         """The parts whose output for an item never changes once they are fitted, and so is cached."""
         frozen = {name: backbone for name, backbone in self.backbones.items() if not learns(backbone)}
@@ -83,10 +93,17 @@ class Model(nn.Module):
             features |= self.descriptors.split(features.pop("descriptors"))
         return features if images is None else features | self.deep_features(images, self.trained_backbones)
 
-    @staticmethod
-    def deep_features(images: Tensor, backbones: dict[str, nn.Module] | nn.ModuleDict) -> Features:
-        images = images.contiguous(memory_format=torch.channels_last)
-        return {name: backbone(images) for name, backbone in backbones.items()}
+    def deep_features(self, images: Tensor, backbones: dict[str, nn.Module] | nn.ModuleDict) -> Features:
+        def run(backbone: nn.Module, view: Tensor) -> Tensor:
+            return backbone(view.contiguous(memory_format=torch.channels_last))
+
+        def features(backbone: nn.Module) -> Tensor:
+            if self.recipe.mirror and learns(backbone):
+                # The picture itself goes last, as Grad-CAM reads the last pass.
+                return (run(backbone, images.flip(3)) + run(backbone, images)) / 2
+            return run(backbone, images)
+
+        return {name: features(backbone) for name, backbone in backbones.items()}
 
     def forward(self, images: Tensor | None, fixed: Features) -> Tensor:
         """The embeddings (B, D). `images` are (B, C, H, W) in [0, 1], and only trained backbones need them."""

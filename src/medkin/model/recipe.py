@@ -19,6 +19,8 @@ class Recipe:
         classes: The class names in the head's order. Empty for a regression, or with no labels.
         per_case: Whether volumes are scored as wholes.
         masked: Whether the descriptors read the user's masks.
+        mirror: Whether trained backbones average over the picture and its mirror image. A finished run that trained
+            with flips does.
         columns: How the table's input columns become numbers.
     """
 
@@ -32,6 +34,7 @@ class Recipe:
     regression: bool = False
     per_case: bool = False
     masked: bool = False
+    mirror: bool = False
     columns: dict[str, Any] = field(default_factory=dict)
 
     @property

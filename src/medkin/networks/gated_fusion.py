@@ -1,6 +1,7 @@
 """The learnable fusion head."""
 
 from itertools import product
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -64,8 +65,8 @@ class GatedFusion(Fusion):
         self.width, self.som, self.select, self.group_dropout = embedding, som, select, group_dropout
         self.noise = noise
         self.groups, self.deep = handcrafted, [name for name in widths if name not in handcrafted]
-        self.scalers = nn.ModuleList(Scaler(widths[name]) for name in self.groups)
-        self.first = nn.ModuleList(Gated(widths[name], hidden) for name in self.groups)
+        self.scalers: Any = nn.ModuleList(Scaler(widths[name]) for name in self.groups)
+        self.first: Any = nn.ModuleList(Gated(widths[name], hidden) for name in self.groups)
         self.second = nn.ModuleList(Gated(widths[name], embedding) for name in self.deep)
         self.bridge = Gated(hidden, embedding) if self.groups else None
         self.register_buffer("choice", torch.ones(len(self.groups)))

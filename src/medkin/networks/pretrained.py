@@ -64,7 +64,7 @@ class Pretrained(nn.Module):
         if not timm.is_model(self.name):
             raise UserError(f"{self.name} is not a timm model or SqueezeNet. timm.list_pretrained() gives the names.")
         options: dict[str, Any] = {"in_chans": self.channels} | ({} if self.outputs else {"num_classes": 0})
-        if timm.models.get_pretrained_cfg(self.name).fixed_input_size:
+        if timm.get_pretrained_cfg_value(self.name, "fixed_input_size"):
             options["img_size"] = self.side
         if pretrained and self.weights:
             options["pretrained_cfg_overlay"] = {"file": self.weights, "custom_load": False}

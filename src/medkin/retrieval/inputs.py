@@ -21,6 +21,11 @@ class Embedded(NamedTuple):
     def take(self, rows: Tensor | slice) -> "Embedded":
         return Embedded(self.embeddings[rows], *(None if codes is None else codes[rows] for codes in self[1:]))
 
+    def to(self, device: torch.device | str) -> "Embedded":
+        return Embedded(
+            self.embeddings.to(device), *(None if codes is None else codes.to(device) for codes in self[1:])
+        )
+
 
 def checked(queries: Embedded, gallery: Embedded) -> tuple[Embedded, Embedded]:
     """Both sides, detached and on the gallery's device, with `patients` on both or on neither."""

@@ -48,7 +48,7 @@ class Classifier(L.LightningModule):
         weight_decay: AdamW's weight decay.
         contrastive: The weight of the supervised contrastive loss, beside cross-entropy.
         augmentation: The strength of the random warps and changes of tone. 0 turns them off.
-        flip: Mirror half of the training images left to right.
+        flip: Mirror half of the training images left to right, and average over both views once trained.
     """
 
     model: Model
@@ -104,12 +104,10 @@ class Classifier(L.LightningModule):
         if (learns(model) or model.recipe.parts["classifier"]) and not (len(recipe.classes) > 1 or recipe.regression):
             found = f"only the class {recipe.classes[0]}" if recipe.classes else "no labels"
             raise UserError(
-                f"The training items have {found}, and this model learns from two or more classes. Give labels by class "
-                "folders or --data.table, or use denception_descriptors.yaml, which needs none."
+                f"The training items have {found}, and this model learns from two or more classes. Give labels by "
+                "class folders or --data.table, or use denception_descriptors.yaml, which needs none."
             )
-        for backbone in model.backbones.values():
-            if hasattr(backbone, "load_weights"):
-                backbone.load_weights()
+        model.load_weights()
         checkpoint = Checkpoint(model, History.of(data.catalogue.items), {}, data.catalogue.synthetic)
         self.adopt(checkpoint)
         return checkpoint
@@ -146,6 +144,7 @@ class Classifier(L.LightningModule):
 
     def on_train_start(self) -> None:
         self.model.finished.fill_(False)
+        self.model.recipe.mirror = False
 
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
         # The rate follows from the run's progress, with no scheduler's state, so new options hold on resuming.
@@ -194,7 +193,7 @@ class Classifier(L.LightningModule):
             # The callback logs each measure's own scores.
             if not ("/" in name and "@" in name.rpartition("/")[2]):
                 self.log(f"val/{name}", float(value), prog_bar=name in shown)
-        self.log_dict({f"gates/{name}": gate for name, gate in getattr(self.model.fusion, "gates", dict)().items()})
+        self.log_dict({f"gates/{name}": gate for name, gate in self.model.fusion.gates().items()})
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         assert self.checkpoint
