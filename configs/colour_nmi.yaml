@@ -3,8 +3,8 @@ model:
   class_path: medkin.training.Classifier
   init_args:
     descriptors: [HSVHistogram, GLCM, LBP, PulseNMI]
-    fusion: Standardise
+    fusion: {class_path: Standardise, init_args: {clip: 2}}
     late_fusion: true
     measure: euclidean
 data:
-  size: 128
+  size: 256

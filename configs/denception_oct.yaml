@@ -13,8 +13,8 @@ model:
     region: MRFRegion
     fusion: {class_path: GatedFusion, init_args: {som: true, select: true}}
     classifier: SVM
-    epochs: 60
+    epochs: 30
     lr: 0.003
     flip: true
 data:
-  size: 224
+  size: 160

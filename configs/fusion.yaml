@@ -12,5 +12,5 @@ model:
       - {class_path: HSVHistogram, group: colour}
     epochs: 12
     lr: 0.002
-    backbone_lr_scale: 0.3
-    augmentation: 0.5
+    backbone_lr_scale: 0.15
+    flip: true  # Turn this off if left and right tell your classes apart.

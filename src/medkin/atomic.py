@@ -18,6 +18,12 @@ def writing(path: str | Path) -> Iterator[None]:
         raise UserError(f"Cannot write {path}: {cause}. Free some space or choose another place.") from error
 
 
+def discard_drafts(folder: Path, names: str = "*") -> None:
+    """Delete what killed writers left. No live process may be writing those names."""
+    for draft in folder.glob(f".partial-*-{names}"):
+        draft.unlink()
+
+
 @contextmanager
 def replacing(path: str | Path) -> Iterator[Path]:
     """Yield a hidden path beside `path`, with the same suffix, that takes its place if the block succeeds."""

@@ -38,7 +38,7 @@ def test_one_two_and_three_processes_agree_on_an_odd_number_of_items(run, make_f
 
 @pytest.mark.parametrize("accelerator", ["cpu", pytest.param("cuda", marks=needs_two_gpus)])
 def test_two_processes_train_one_run(accelerator, training, spawn, finish, tmp_path):
-    options = training | {"trainer.devices": 2, "trainer.accelerator": accelerator, "trainer.max_epochs": 8}
+    options = training | {"trainer.devices": 2, "trainer.accelerator": accelerator, "trainer.max_epochs": 24}
     outcome = finish(spawn("fit", options=options))
     assert (outcome.code, outcome.err) == (0, "")
     assert [path.name for path in (tmp_path / RUN).parent.iterdir()] == ["version_0"]

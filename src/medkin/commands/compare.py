@@ -105,7 +105,7 @@ def compare(index: str | Path | Sequence[str | Path], output: str | Path, querie
         draft.write_text(render(sections, notes), encoding="utf-8")
 
     if "summary" in tables:
-        table = plain_table("index", "measure", "precision@5", "precision@10", "95% interval", "map", "chance")
+        table = plain_table("index", "measure", "P@5", "P@10", "95% interval", "mAP", "chance")
         for row in tables["summary"].to_dict("records"):
             values = [figure(row[name]) for name in ("precision@5", "precision@10", "map", "chance")]
             table.add_row(row["index"], row["measure"], *values[:2], interval(row, "precision@10"), *values[2:])

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from lightning.pytorch.loggers import TensorBoardLogger
 
+from medkin.atomic import discard_drafts
 from medkin.commands.config import find_config
 from medkin.commands.restore import restore
 from medkin.commands.run import Run, make_module, new_version, runs_folder, slurm_marker, train
@@ -63,6 +64,7 @@ def fit(
     def place() -> Path:
         # Any other checkpoint than the latest would write over later epochs, so it starts a run of its own.
         if resume and resume.name == LAST and resume.with_name("split.csv").exists():
+            discard_drafts(resume.parent)
             return resume.parent
         folder = new_version(runs_folder(settings))
         if marker:

@@ -18,6 +18,7 @@ from medkin.errors import UserError
 
 Paths = str | Path | Iterable[str | Path]
 SKIPPED, PASSED_OVER = "Skipped as unreadable: ", "Passed over: "
+SKIP = " To go on without, pass --data.skip_unreadable true."
 
 
 @dataclass
@@ -61,12 +62,12 @@ def data_root(options: DataOptions) -> Path:
     return root
 
 
-def refuse_unreadable(unreadable: dict[str, str], options: DataOptions) -> list[str]:
+def refuse_unreadable(unreadable: dict[str, str], options: DataOptions, remedy: str = SKIP) -> list[str]:
     """Stop at unreadable files, naming them all, or, if the user allows it, return notes that list them."""
     reasons = [unreadable[name] for name in sorted(unreadable)]
     if reasons and not options.skip_unreadable:
         count = f"{len(reasons):,} cannot be read: " if len(reasons) > 1 else ""
-        raise UserError(f"{count}{' | '.join(reasons)} To go on without, pass --data.skip_unreadable true.")
+        raise UserError(f"{count}{' | '.join(reasons)}{remedy}")
     return [SKIPPED + reason for reason in reasons]
 
 
@@ -83,11 +84,11 @@ def name_patients(items: pd.DataFrame) -> pd.DataFrame:
     return items.assign(known_patient=known, patient=items["patient"].where(known, stand_in))
 
 
-def build(found: Scan, options: DataOptions, strict: bool, synthetic: bool) -> Catalogue:
+def build(found: Scan, options: DataOptions, strict: bool, synthetic: bool, remedy: str = SKIP) -> Catalogue:
     annotations = Annotations(options, found.sources, strict)
     items, unreadable = cache_items(annotations.sources, options)
     unreadable |= found.unreadable
-    notes = passed_over(found) + refuse_unreadable(unreadable, options)
+    notes = passed_over(found) + refuse_unreadable(unreadable, options, remedy)
     labelling = annotations.label(items)
     if labelling.items.empty:
         raise UserError(f"No image is left to use in {options.root}. {' '.join(notes + labelling.notes)}")
@@ -121,4 +122,4 @@ def read_queries(paths: Paths, options: DataOptions, table: str | None = None) -
         found = replace(found, sources=[replace(source, id=source.path.as_posix()) for source in found.sources])
     with TemporaryDirectory(prefix="medkin-") as scratch:
         own = replace(options, root=str(places[0]), table=table, classes=None, cache_dir=scratch, skip_unreadable=False)
-        yield build(found, own, strict=False, synthetic=is_synthetic(places[0].absolute()))
+        yield build(found, own, strict=False, synthetic=is_synthetic(places[0].absolute()), remedy="")

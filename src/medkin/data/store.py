@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock, Timeout
 
-from medkin.atomic import replacing
+from medkin.atomic import discard_drafts, replacing
 from medkin.console import progress, say
 from medkin.errors import UserError
 
@@ -130,8 +130,7 @@ class Store:
             say(f"Caching {self.kind} in {self.folder.parent}: about {needed / 1e6:,.0f} MB{self.caveat}.")
 
     def fill_chunk(self, slot: int, places: list[int], keys: Sequence[str], compute: Compute) -> Iterator[None]:
-        for abandoned in self.folder.glob(f".partial-*-{slot}-*"):
-            abandoned.unlink()
+        discard_drafts(self.folder, f"{slot}-*")
         found = self.find([keys[i] for i in places])
         absent = [i for i, entry in zip(places, found, strict=True) if entry is None]
         yield from [None] * (len(places) - len(absent))

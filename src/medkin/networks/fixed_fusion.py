@@ -21,13 +21,19 @@ class Concatenate(Fusion):
 
 
 class Standardise(Concatenate):
-    """The branches side by side, each feature standardised and, with `som`, weighted by a self-organising map."""
+    """The branches side by side, each feature standardised.
+
+    Args:
+        widths: Each branch's number of features.
+        som: Weigh the features by a self-organising map.
+        clip: Cut each feature to this many standard deviations, so that one rare histogram bin cannot rule a distance.
+    """
 
     weights: Tensor
 
-    def __init__(self, widths: dict[str, int], som: bool = False) -> None:
+    def __init__(self, widths: dict[str, int], som: bool = False, clip: float | None = None) -> None:
         super().__init__(widths)
-        self.som, self.scaler = som, Scaler(self.width)
+        self.som, self.scaler = som, Scaler(self.width, clip)
         self.register_buffer("weights", torch.ones(self.width))
 
     def fit(self, inputs: Features, labels: Tensor | None = None) -> None:

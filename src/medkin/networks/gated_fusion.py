@@ -65,7 +65,7 @@ class GatedFusion(Fusion):
         self.width, self.som, self.select, self.group_dropout = embedding, som, select, group_dropout
         self.noise = noise
         self.groups, self.deep = handcrafted, [name for name in widths if name not in handcrafted]
-        self.scalers: Any = nn.ModuleList(Scaler(widths[name]) for name in self.groups)
+        self.scalers: Any = nn.ModuleList(Scaler(widths[name], OUTLIER) for name in self.groups)
         self.first: Any = nn.ModuleList(Gated(widths[name], hidden) for name in self.groups)
         self.second = nn.ModuleList(Gated(widths[name], embedding) for name in self.deep)
         self.bridge = Gated(hidden, embedding) if self.groups else None
@@ -83,7 +83,7 @@ class GatedFusion(Fusion):
 
     def standardised(self, features: Features) -> list[Tensor]:
         pairs = zip(self.groups, self.scalers, strict=True)
-        return [scaler(features[name]).clamp(-OUTLIER, OUTLIER) for name, scaler in pairs]
+        return [scaler(features[name]) for name, scaler in pairs]
 
     def forward(self, features: Features) -> Tensor:
         terms = [layer(features[name]) for name, layer in zip(self.deep, self.second, strict=True)]

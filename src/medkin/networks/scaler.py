@@ -5,13 +5,14 @@ from torch import Tensor, nn
 
 
 class Scaler(nn.Module):
-    """(B, F) → (B, F) with zero mean and unit variance. A feature that is constant in training is only centred."""
+    """(B, F) → (B, F) with zero mean and unit variance, cut to ±`clip`. A constant feature is only centred."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, clip: float | None = None) -> None:
         super().__init__()
+        self.clip = clip
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("std", torch.ones(width))
 
@@ -21,4 +22,5 @@ class Scaler(nn.Module):
         self.std.copy_(torch.where(std > 1e-6 * mean.abs(), std, 1))
 
     def forward(self, features: Tensor) -> Tensor:
-        return (features - self.mean) / self.std
+        standard = (features - self.mean) / self.std
+        return standard.clamp(-self.clip, self.clip) if self.clip else standard

@@ -1,0 +1,16 @@
+# The larger recipe for any folder of images: a fine-tuned DenseNet-121 and texture under the learnable fusion head.
+model:
+  class_path: medkin.training.FusionClassifier
+  init_args:
+    backbones:
+      - class_path: Pretrained
+        init_args: {name: densenet121.ra_in1k, frozen_stages: 1}
+    descriptors:
+      - {class_path: GLCM, group: texture}
+      - {class_path: LBP, group: texture}
+    colour_descriptors:
+      - {class_path: HSVHistogram, group: colour}
+    epochs: 16
+    lr: 0.002
+    backbone_lr_scale: 0.2
+    flip: true  # Turn this off if left and right tell your classes apart.
