@@ -18,6 +18,11 @@ def writing(path: str | Path) -> Iterator[None]:
         raise UserError(f"Cannot write {path}: {cause}. Free some space or choose another place.") from error
 
 
+def flush(path: Path) -> None:
+    with path.open("r+b") as written:
+        os.fsync(written.fileno())
+
+
 def discard_drafts(folder: Path, names: str = "*") -> None:
     """Delete what killed writers left. No live process may be writing those names."""
     for draft in folder.glob(f".partial-*-{names}"):
@@ -25,16 +30,19 @@ def discard_drafts(folder: Path, names: str = "*") -> None:
 
 
 @contextmanager
-def replacing(path: str | Path) -> Iterator[Path]:
-    """Yield a hidden path beside `path`, with the same suffix, that takes its place if the block succeeds."""
+def replacing(path: str | Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a hidden path beside `path`, with the same suffix, that takes its place if the block succeeds.
+
+    A `durable` write reaches the disk first, and so outlasts a power cut too.
+    """
     path = Path(path)
     draft = path.with_name(f".partial-{os.getpid()}-{path.name}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
-            with draft.open("r+b") as written:
-                os.fsync(written.fileno())
+            if durable:
+                flush(draft)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

@@ -57,12 +57,13 @@ def cache_items(sources: list[Source], options: DataOptions) -> tuple[pd.DataFra
 
     flat = all(source.kind == "picture" for source in sources)
     chunk, store = (
-        256 if flat else 8,
+        512 if flat else 8,
         Store(cache, "images", preparation(options), ", or three times that in colour" * flat),
     )
+    together = max(1, min(16, 2**21 // plane)) if flat else 1
     entries = store.fill(
         keys,
-        lambda places: in_threads(attempt, places),
+        lambda places: in_threads(attempt, places, together),
         chunk,
         "Preparing images",
         lambda i: plane * planes_in(sources[i]),

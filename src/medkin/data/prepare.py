@@ -1,11 +1,11 @@
 """From a source to the pixels that a model sees. Every command and every query comes this way."""
 
-import hashlib
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from medkin.data.options import DataOptions
 from medkin.imaging.decode import decode
@@ -23,7 +23,9 @@ def preparation(options: DataOptions) -> dict[str, Any]:
 
 
 def quantise(pixels: Tensor) -> np.ndarray:
-    return (pixels * WHITE).add_(0.5).clamp_(0, WHITE).contiguous().numpy().astype(np.uint16)
+    scaled = pixels.numpy() * np.float32(WHITE)
+    scaled += 0.5
+    return scaled.astype(np.uint16, order="C")
 
 
 def to_float(pixels: Tensor) -> Tensor:
@@ -34,9 +36,7 @@ def pixel_digest(picture: np.ndarray) -> str | None:
     """Equal for equal decoded pixels, in whatever format they were saved. None for a blank picture."""
     if (picture.min((1, 2)) == picture.max((1, 2))).all():
         return None
-    hashed = hashlib.sha256(repr(picture.shape).encode())
-    hashed.update(picture.data)
-    return hashed.hexdigest()[:24]
+    return xxh3_128_hexdigest(picture.data, seed=xxh3_64_intdigest(repr(picture.shape).encode()))[:24]
 
 
 def enhance(pixels: Tensor, options: DataOptions) -> Tensor:
@@ -47,7 +47,7 @@ def enhance(pixels: Tensor, options: DataOptions) -> Tensor:
     if options.bias_correction:
         from medkin.imaging.bias import n4
 
-        pixels = n4(pixels)
+        pixels = n4(pixels).clamp(0, 1)
     return pixels
 
 

@@ -138,7 +138,8 @@ class Store:
             return
         name = f"{slot}-{uuid.uuid4().hex}.bin"
         rows: list[tuple[str, str, int, str, int]] = []
-        with replacing(self.folder / name) as draft, draft.open("wb") as shard:
+        # A shard that a power cut leaves short counts as absent, so the fill need not wait for the disk.
+        with replacing(self.folder / name, durable=False) as draft, draft.open("wb") as shard:
             for i, result in zip(absent, compute(absent), strict=True):
                 if result is not None:
                     offset = shard.tell()

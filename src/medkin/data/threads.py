@@ -1,7 +1,7 @@
 """Decoding on all cores."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -11,18 +11,18 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def in_threads(job: Callable[[T], R], inputs: Iterable[T]) -> Iterator[R]:
-    """`map` on torch's number of threads, holding only a few results at a time."""
+def in_threads(job: Callable[[T], R], inputs: Sequence[T], together: int = 1) -> Iterator[R]:
+    """`map` on torch's number of threads, holding only a few results at a time. Quick jobs go several `together`."""
     threads = torch.get_num_threads()
-    waiting: deque[Future[R]] = deque()
+    waiting: deque[Future[list[R]]] = deque()
     try:
         # Each job keeps to one core, or the jobs' own threads would fight over all of them.
         with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            for value in inputs:
-                waiting.append(pool.submit(job, value))
+            for start in range(0, len(inputs), together):
+                waiting.append(pool.submit(list, map(job, inputs[start : start + together])))
                 if len(waiting) > 2 * threads:
-                    yield waiting.popleft().result()
+                    yield from waiting.popleft().result()
             while waiting:
-                yield waiting.popleft().result()
+                yield from waiting.popleft().result()
     finally:
         torch.set_num_threads(threads)

@@ -1,12 +1,11 @@
 """The files of an index, and replacing them all or none."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from medkin.atomic import writing
+from medkin.atomic import flush, writing
 from medkin.errors import UserError
 
 FORMAT = 1
@@ -49,8 +48,7 @@ def staging(folder: Path) -> Iterator[Path]:
         try:
             yield stage
             for path in stage.iterdir():
-                with path.open("r+b") as written:
-                    os.fsync(written.fileno())
+                flush(path)
             stage.rename(folder if fresh else folder / PENDING)
             settle(folder)
         finally:

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from medkin.errors import UserError
-from medkin.imaging.resize import resize
 
 SQUEEZENETS = ("squeezenet1_0", "squeezenet1_1")
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -121,5 +121,6 @@ class Pretrained(nn.Module):
         return self
 
     def forward(self, images: Tensor) -> Tensor:
-        images = resize(images, self.side)
+        if images.shape[-1] != self.side:
+            images = F.interpolate(images, self.side, mode="bilinear", antialias=True)
         return self.network(((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last))

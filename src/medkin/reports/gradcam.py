@@ -69,7 +69,7 @@ def heat_maps(model: Model, images: Tensor, fixed: dict[str, Tensor], objective:
     maps = list(last.values())
     pairs = zip(maps, torch.autograd.grad(total, maps), strict=True)
     heats = [(slope.mean((2, 3), keepdim=True) * values.detach()).sum(1, keepdim=True) for values, slope in pairs]
-    heat = torch.stack([resize(one, images.shape[-1]) for one in heats]).sum(0).relu()
+    heat = torch.stack([resize(one.cpu(), images.shape[-1]) for one in heats]).sum(0).relu()
     return heat / heat.amax((2, 3), keepdim=True).clamp_min(1e-12)
 
 
@@ -77,5 +77,5 @@ def overlays(model: Model, inputs: Inputs, rows: np.ndarray, objective: Callable
     """Each of those items as (3, H, W), tinted orange where it counted."""
     images = to_float(inputs.pictures.images(rows))
     fixed = {name: values.to(model.device) for name, values in inputs.fixed(rows).items()}
-    tints = OPACITY * heat_maps(model, images.to(model.device).clone(), fixed, objective).cpu()
+    tints = OPACITY * heat_maps(model, images.to(model.device).clone(), fixed, objective)
     return [as_shown(image) * (1 - tint) + HEAT * tint for image, tint in zip(images, tints, strict=True)]
