@@ -11,7 +11,9 @@ from rich.progress import track
 T = TypeVar("T")
 
 # Labels and paths are the user's text, so nothing printed is read as markup.
-console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, width=None if sys.stdout.isatty() else 200)
+console = Console(
+    markup=False, highlight=False, emoji=False, soft_wrap=True, width=None if sys.stdout.isatty() else 200
+)
 
 
 def is_first_process() -> bool:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from medkin.commands import scoring
+from medkin.commands.fit import fit
 from medkin.commands.predict import predict
 
 
@@ -72,3 +73,13 @@ def test_nothing_is_scored_without_weights_or_unseen_items(run, folder, cli, tmp
     for name in split["id"][(split["split"] == "train") & (split["label"] == "down")]:
         shutil.copy(folder / name, tmp_path / "seen" / name)
     assert "leaves nothing" in cli("test", "--ckpt_path", run / "best.ckpt", "--data.root", "seen").refusal()
+
+
+def test_moved_images_keep_the_labels_and_patients_of_a_table_left_behind(make_folder, tmp_path):
+    files = sorted(make_folder(tmp_path / "data", {"batch1": 20, "batch2": 20}).glob("*/*"))
+    rows = [(path.name, "ill" if int(path.name[2:5]) % 2 else "well", path.name[:5]) for path in files]
+    pd.DataFrame(rows, columns=["file", "label", "patient"]).to_csv(tmp_path / "labels.csv", index=False)
+    options = {"data.root": tmp_path / "data", "data.table": tmp_path / "labels.csv", "data.size": 32}
+    best = fit("rdbsm_colour_texture.yaml", options | {"trainer.default_root_dir": tmp_path}) / "best.ckpt"
+    before = scoring.test(best)
+    assert scoring.test(best, {"data.root": (tmp_path / "data").rename(tmp_path / "moved")}) == pytest.approx(before)

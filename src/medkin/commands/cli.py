@@ -1,5 +1,7 @@
 """The command line. It imports a command's module, and so torch, only once the words have been understood."""
 
+import atexit
+import gc
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
@@ -96,9 +98,12 @@ def run(words: list[str]) -> int:
 def main(words: list[str] | None = None) -> None:
     # As `python -m` does, so that the `medkin` script finds a plug-in in the working directory too.
     sys.path.append(os.getcwd())  # noqa: PTH109
+    # The imports make millions of objects that live to the end. Searching them for garbage only wastes seconds.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         sys.exit(run(sys.argv[1:] if words is None else words))
-    except UserError as error:
+    except (UserError, OSError) as error:
         print("error:", " ".join(str(error).split()), file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:

@@ -82,5 +82,6 @@ def restore(
         )
     if settings.model != stored.model:
         apply_design(recipe, settings, ckpt_path)
+    checkpoint.history.relabels = not settings.options.tables
     recipe.data = settings.data
     return checkpoint, settings

@@ -11,16 +11,15 @@ from medkin.errors import UserError
 from medkin.index.index import Index
 from medkin.model.inference import Inputs, infer
 from medkin.reports.search_sheet import search_sheet, spread
-from medkin.reports.sheets import (
-    check_sheet_path,
-    save_sheet,
-)
+from medkin.reports.sheets import MOST_ROWS, check_sheet_path, save_sheet
 from medkin.reports.summary import plain_table
 from medkin.spreadsheet import check_table_path, write_table
 
 
 def show(hits: pd.DataFrame, output: object) -> None:
-    shown, total = spread(hits), (hits["rank"] == 1).sum()
+    """Every query's hits or, where a file has them all, a few queries'."""
+    total = (hits["rank"] == 1).sum()
+    shown = spread(hits, MOST_ROWS if output else total)
     for own in shown:
         far = " It is far from everything indexed, so its hits may mean little." * bool(own["far"].iloc[0])
         say(f"\nQuery {own['query'].iloc[0]}.{far}")
@@ -33,7 +32,7 @@ def show(hits: pd.DataFrame, output: object) -> None:
         say(table)
     say("\nA hit's standing is the share of the index's own top-ten scores that it reaches.")
     if len(shown) < total:
-        say(f"Shown: {len(shown)} of {total:,} queries. {output or '--output hits.csv'} has them all.")
+        say(f"Shown: {len(shown)} of {total:,} queries. {output} has them all.")
 
 
 def search(

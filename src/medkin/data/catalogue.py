@@ -13,7 +13,7 @@ from medkin.data.options import DataOptions
 from medkin.data.phantoms import is_synthetic, write_phantoms
 from medkin.data.pictures import cache_items
 from medkin.data.scan import Scan, scan
-from medkin.data.store import CACHE_VERSION, cache_folder
+from medkin.data.store import CACHE_VERSION, SCRATCH, cache_folder
 from medkin.errors import UserError
 
 Paths = str | Path | Iterable[str | Path]
@@ -120,6 +120,6 @@ def read_queries(paths: Paths, options: DataOptions, table: str | None = None) -
         found.unreadable.update(more.unreadable)
     if len({source.id for source in found.sources}) < len(found.sources):
         found = replace(found, sources=[replace(source, id=source.path.as_posix()) for source in found.sources])
-    with TemporaryDirectory(prefix="medkin-") as scratch:
+    with TemporaryDirectory(prefix=SCRATCH) as scratch:
         own = replace(options, root=str(places[0]), table=table, classes=None, cache_dir=scratch, skip_unreadable=False)
         yield build(found, own, strict=False, synthetic=is_synthetic(places[0].absolute()), remedy="")

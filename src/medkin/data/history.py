@@ -9,23 +9,32 @@ import pandas as pd
 from medkin.data.splits import EXCLUDED
 from medkin.data.store import digest
 
-FIELDS = ["pixels", "item", "patient"]
+FIELDS = ["pixels", "item", "patient", "answer"]
 SEEN = ("train", "val")
 NOBODY = "-"
 
 
 @dataclass
 class History:
-    """One row for each item of a run: its split, its pixels' digest, and salted digests of its id and patient."""
+    """One row for each item of a run: its split, its pixels' digest, and salted digests of its id and patient.
+
+    Attributes:
+        answers: The distinct labels or values that tables gave. A row's `answer` is a place in this list.
+        relabels: Whether the data comes without those tables, so that known items take their answers from here.
+    """
 
     salt: str
     rows: pd.DataFrame
+    answers: list[Any]
+    relabels: bool = False
 
     @classmethod
-    def of(cls, items: pd.DataFrame) -> "History":
-        history = cls(secrets.token_hex(16), pd.DataFrame())
+    def of(cls, items: pd.DataFrame, tabled: bool = False) -> "History":
         placed = items[items["split"].notna()]
-        history.rows = history.digests(placed).assign(split=placed["split"])
+        given = placed["label"].astype(object).fillna(placed["value"])
+        places, answers = pd.factorize(given if tabled else given.where(given.isna()))
+        history = cls(secrets.token_hex(16), pd.DataFrame(), answers.tolist())
+        history.rows = history.digests(placed).assign(split=placed["split"], answer=places.astype(str))
         return history
 
     def digests(self, items: pd.DataFrame) -> pd.DataFrame:
@@ -39,15 +48,17 @@ class History:
         splits = {
             str(name): {field: " ".join(rows[field]) for field in FIELDS} for name, rows in self.rows.groupby("split")
         }
-        return {"salt": self.salt, "splits": splits}
+        return {"salt": self.salt, "splits": splits, "answers": self.answers}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "History":
         frames = [
-            pd.DataFrame({field: fields[field].split() for field in FIELDS}, dtype=object).assign(split=name)
+            pd.DataFrame({field: fields.get(field, fields["item"]).split() for field in FIELDS}, dtype=object).assign(
+                split=name
+            )
             for name, fields in stored["splits"].items()
         ]
-        return cls(stored["salt"], pd.concat(frames, ignore_index=True))
+        return cls(stored["salt"], pd.concat(frames, ignore_index=True), stored.get("answers", []))
 
     def count(self, *splits: str) -> int:
         return int(self.rows["split"].isin(splits).sum())
@@ -73,6 +84,10 @@ class History:
         familiar = found["pixels"].isin(recorded["pixels"]) | found["patient"].isin(seen_patients)
         split = then["split"].astype(object).where(own, items["split"].astype(object).mask(familiar, EXCLUDED))
         forgotten = own & ~items["known_patient"] & (then["patient"] != NOBODY)
+        if self.relabels and self.answers:
+            answers = then["answer"].map({str(place): answer for place, answer in enumerate(self.answers)})
+            column = "label" if isinstance(self.answers[0], str) else "value"
+            items = items.assign(**{column: items[column].mask(own, answers)})
         return items.assign(
             own=own,
             split=split,

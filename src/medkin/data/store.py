@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import shutil
 import sqlite3
@@ -20,8 +21,7 @@ from medkin.errors import UserError
 
 # Raise this when decoding or a descriptor changes its numbers, so that nothing stale is read.
 CACHE_VERSION = 1
-# A fill smaller than this many bytes is not worth a line on the screen.
-NOTICEABLE = 5e6
+SCRATCH = "medkin-scratch-"
 LOCKS = 256
 
 Compute = Callable[[list[int]], Iterable[tuple[np.ndarray, Any] | None]]
@@ -126,8 +126,8 @@ class Store:
                 f"The cache in {self.folder.parent} needs about {needed / 1e6:,.0f} MB and {free / 1e6:,.0f} MB are "
                 "free. Free some space, or set --data.cache_dir."
             )
-        if needed > NOTICEABLE:
-            say(f"Caching {self.kind} in {self.folder.parent}: about {needed / 1e6:,.0f} MB{self.caveat}.")
+        if not self.folder.parent.name.startswith(SCRATCH):
+            say(f"Caching {self.kind} in {self.folder.parent}: about {math.ceil(needed / 1e6):,} MB{self.caveat}.")
 
     def fill_chunk(self, slot: int, places: list[int], keys: Sequence[str], compute: Compute) -> Iterator[None]:
         discard_drafts(self.folder, f"{slot}-*")

@@ -18,7 +18,7 @@ from medkin.model.vote import NeighbourVote
 from medkin.networks.fusion import Features
 from medkin.retrieval import fit_blocks
 
-# Palettes and scalers settle long before these many items, and memory then stays flat.
+# Palettes, scalers and the vote settle before these many items, and their cost then stops growing.
 PICTURES_TO_FIT, ITEMS_TO_FIT = 256, 20_000
 
 
@@ -66,6 +66,8 @@ def fit_heads(model: Model, items: pd.DataFrame, embeddings: Tensor) -> None:
         blocks = fit_blocks(training if recipe.classes else training._replace(labels=None), list(model.widths.values()))
         recipe.ranking = replace(model.ranking, blocks=blocks).to_dict()
     if isinstance(model.classifier, NeighbourVote):
+        rows = sample(len(items), ITEMS_TO_FIT)
+        embeddings, wanted = embeddings[rows], wanted[rows]
         wanted = wanted[:, None] if recipe.regression else torch.nn.functional.one_hot(wanted, recipe.outputs)
     if model.classifier:
         model.classifier.fit(embeddings.to(model.device), wanted)

@@ -15,10 +15,10 @@ from medkin.reports.gradcam import likeness, overlays, require_backbone
 from medkin.reports.sheets import MOST_HITS, MOST_ROWS, draw_sheet, hit_row, pictures_of
 
 
-def spread(hits: pd.DataFrame) -> list[pd.DataFrame]:
+def spread(hits: pd.DataFrame, most: int = MOST_ROWS) -> list[pd.DataFrame]:
     """The hits of a few queries, evenly spread over all of them."""
     bounds = [*np.flatnonzero(hits["rank"] == 1), len(hits)]
-    chosen = np.unique(np.linspace(0, len(bounds) - 2, MOST_ROWS).round().astype(int))
+    chosen = np.unique(np.linspace(0, len(bounds) - 2, most).round().astype(int))
     return [hits[bounds[i] : bounds[i + 1]] for i in chosen]
 
 

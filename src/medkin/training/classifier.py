@@ -108,7 +108,8 @@ class Classifier(L.LightningModule):
                 "class folders or --data.table, or use denception_descriptors.yaml, which needs none."
             )
         model.load_weights()
-        checkpoint = Checkpoint(model, History.of(data.catalogue.items), {}, data.catalogue.synthetic)
+        history = History.of(data.catalogue.items, tabled=bool(data.options.tables))
+        checkpoint = Checkpoint(model, history, {}, data.catalogue.synthetic)
         self.adopt(checkpoint)
         return checkpoint
 

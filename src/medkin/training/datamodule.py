@@ -76,6 +76,11 @@ class DataModule(L.LightningDataModule):
         for name, items in sizes.items():
             if len(items) and (absent := sorted(everywhere - set(items["label"].dropna()))):
                 lines.append(f"The {name} split has no item of {listing(absent)}, so the class scores leave that out.")
+            if name != "train" and classes and items["patient"].nunique() == 1:
+                lines.append(
+                    f"The {name} split has one patient, who may not retrieve their own items, so its retrieval scores "
+                    f"are 0. Raise --data.{name}_share, or give it another patient."
+                )
         return lines
 
     def balances(self) -> bool:
