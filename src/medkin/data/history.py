@@ -53,12 +53,10 @@ class History:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "History":
         frames = [
-            pd.DataFrame({field: fields.get(field, fields["item"]).split() for field in FIELDS}, dtype=object).assign(
-                split=name
-            )
+            pd.DataFrame({field: fields[field].split() for field in FIELDS}, dtype=object).assign(split=name)
             for name, fields in stored["splits"].items()
         ]
-        return cls(stored["salt"], pd.concat(frames, ignore_index=True), stored.get("answers", []))
+        return cls(stored["salt"], pd.concat(frames, ignore_index=True), stored["answers"])
 
     def count(self, *splits: str) -> int:
         return int(self.rows["split"].isin(splits).sum())
