@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.stats import binomtest
 from sklearn import metrics
 
 from medkin.evaluation.classification import classification_scores
@@ -66,6 +67,13 @@ def test_slices_of_one_patient_do_not_narrow_the_interval():
     repeated = head_scores(outputs_of(labels * 30, shares * 30, patients * 30), ["a", "b"], intervals=True)
     assert once["accuracy_low"] < once["accuracy"] == 0.75 < once["accuracy_high"]
     assert repeated["accuracy_low"] == pytest.approx(once["accuracy_low"])
+
+
+def test_a_perfect_score_has_the_exact_binomial_interval():
+    scores = head_scores(outputs_of([*"a" * 17, *"bbb"], [[0.9, 0.1]] * 17 + [[0.2, 0.8]] * 3), ["a", "b"], True)
+    for name, patients in {"accuracy": 20, "sensitivity/b": 3, "specificity/b": 17}.items():
+        ends = scores[f"{name}_low"], scores[f"{name}_high"]
+        assert ends == pytest.approx(tuple(binomtest(patients, patients).proportion_ci()))
 
 
 def test_a_case_is_the_mean_of_its_slices():

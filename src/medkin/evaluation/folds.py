@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from medkin.evaluation.outputs import Outputs, embedded
-from medkin.evaluation.scores import K, Scores, Statistics, estimate, head_statistics, means, patients_of
+from medkin.evaluation.scores import K, Scores, Statistics, class_bases, estimate, head_statistics, means, patients_of
 from medkin.retrieval import Ranking, score_queries
 
 
@@ -46,7 +46,9 @@ class OutOfFold:
         each = statistics(torch.nn.functional.one_hot(torch.tensor(pooled.items["fold"].to_numpy())).T.double())
         table = pd.DataFrame({name: values.numpy() for name, values in each.items()})
         spread = table.mean().add_prefix("fold_mean/").to_dict() | table.std().add_prefix("fold_std/").to_dict()
-        return estimate(statistics, patients_of(pooled), intervals=True) | spread
+        return (
+            estimate(statistics, patients_of(pooled), intervals=True, bases=class_bases(pooled, self.classes)) | spread
+        )
 
     def gain_over(self, other: "OutOfFold") -> Scores:
         """This model's scores less the other's. Each bootstrap draw takes the same patients for both."""

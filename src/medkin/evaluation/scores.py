@@ -26,19 +26,26 @@ def widening(patients: int) -> float:
     return (patients / max(1, patients - 1)) ** 0.5 * float(stdtrit(patients - 1, 0.975) / ndtri(0.975))
 
 
-def estimate(statistics: Statistics, patients: Tensor, intervals: bool, signed: bool = False) -> Scores:
+def estimate(
+    statistics: Statistics, patients: Tensor, intervals: bool, signed: bool = False, bases: dict[str, int] | None = None
+) -> Scores:
     """Each statistic with every item counted once and, if asked, its 95% interval as `NAME_low` and `NAME_high`.
 
     Unless the statistics are `signed` differences, an interval stops at 0 and, but for an error's, at 1.
+    `bases` counts the patients behind each statistic that does not rest on them all.
     """
     scores = {name: value.item() for name, value in statistics(torch.ones(1, len(patients)).double()).items()}
     if not intervals:
         return scores
     values = torch.tensor(list(scores.values()), dtype=torch.float64)
     ends = bootstrap(lambda weights: torch.stack(list(statistics(weights).values()), 1), patients)
-    low, high = (values + widening(len(patients.unique())) * (end - values) for end in ends)
+    count = len(patients.unique())
+    low, high = (values + widening(count) * (end - values) for end in ends)
     if not signed:
-        low, high = low.clamp_min(0), high.minimum(values.new_tensor([torch.inf if n == "mae" else 1 for n in scores]))
+        top = values.new_tensor([torch.inf if name == "mae" else 1 for name in scores])
+        # Every draw of a perfect score is perfect too, so it takes Clopper and Pearson's end for n right of n.
+        unbroken = 0.025 ** (1 / values.new_tensor([(bases or {}).get(name, count) for name in scores]))
+        low, high = low.where(low < top - 1e-9, unbroken).clamp_min(0), high.minimum(top)
     rows = zip(scores, torch.stack([values, low.minimum(values), high.maximum(values)], 1).tolist(), strict=True)
     return {name + end: value for name, row in rows for end, value in zip(("", "_low", "_high"), row, strict=True)}
 
@@ -65,11 +72,19 @@ def head_statistics(outputs: Outputs, classes: list[str]) -> Statistics:
     return lambda weights: classification_scores(answers, labels.clamp_min(0), weights * (labels >= 0), classes)
 
 
+def class_bases(outputs: Outputs, classes: list[str]) -> dict[str, int]:
+    """The patients behind each class's own scores."""
+    labels, patients = outputs.items["label"], outputs.items["patient"]
+    sides = {"sensitivity": labels.eq, "specificity": labels.ne}
+    return {f"{score}/{name}": patients[side(name)].nunique() for score, side in sides.items() for name in classes}
+
+
 def head_scores(outputs: Outputs, classes: list[str], intervals: bool = False) -> Scores:
     """Classification or regression scores, beside what a constant answer would get."""
     if outputs.answers is None:
         return {}
-    scores = estimate(head_statistics(outputs, classes), patients_of(outputs), intervals)
+    bases = class_bases(outputs, classes) if intervals else None
+    scores = estimate(head_statistics(outputs, classes), patients_of(outputs), intervals, bases=bases)
     if not classes:
         values = outputs.items["value"]
         return scores | {"chance/mae": (values - values.median()).abs().mean()}
