@@ -67,5 +67,5 @@ def test_refusals(volume):
 
 def test_without_simpleitk_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "SimpleITK", None)
-    with pytest.raises(UserError, match=r"medkin\[n4\]"):
+    with pytest.raises(UserError, match="n4 extra"):
         n4(phantom(1)[0])

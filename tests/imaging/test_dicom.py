@@ -100,7 +100,7 @@ def test_jpeg_lossless_decodes_or_names_the_extra(tmp_path, write_dicom):
     if pixels.get_decoder(uid.JPEGLosslessSV1).is_available:
         assert torch.equal(load_image(path), SHOWN[0])
     else:
-        with pytest.raises(UserError, match=r"a\.dcm.*medkin\[dicom\]"):
+        with pytest.raises(UserError, match=r"a\.dcm.*dicom extra"):
             load_image(path)
 
 

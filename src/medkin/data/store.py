@@ -126,7 +126,7 @@ class Store:
                 f"The cache in {self.folder.parent} needs about {needed / 1e6:,.0f} MB and {free / 1e6:,.0f} MB are "
                 "free. Free some space, or set --data.cache_dir."
             )
-        if not self.folder.parent.name.startswith(SCRATCH):
+        if (needed >= 1e6 or self.kind == "images") and not self.folder.parent.name.startswith(SCRATCH):
             say(f"Caching {self.kind} in {self.folder.parent}: about {math.ceil(needed / 1e6):,} MB{self.caveat}.")
 
     def fill_chunk(self, slot: int, places: list[int], keys: Sequence[str], compute: Compute) -> Iterator[None]:
@@ -152,7 +152,7 @@ class Store:
 
 def read_rows(shards: np.ndarray, offsets: np.ndarray, shape: tuple[int, ...], dtype: type) -> np.ndarray:
     """Gather arrays of one shape from the shards. Each map is dropped at once, so memory stays flat."""
-    rows = np.empty((len(shards), *shape), dtype)
+    rows: np.ndarray = np.empty((len(shards), *shape), dtype)
     places: dict[str, list[int]] = {}
     for i, shard in enumerate(shards):
         places.setdefault(shard, []).append(i)

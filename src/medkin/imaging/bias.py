@@ -36,7 +36,7 @@ def _corrected(image: np.ndarray) -> np.ndarray:
         import SimpleITK as sitk
     except ImportError as error:
         raise UserError(
-            "Bias correction needs SimpleITK: install the extra with `pip install 'medkin[n4]'`."
+            "Bias correction needs SimpleITK: install medkin's n4 extra, or run `pip install SimpleITK`."
         ) from error
 
     whole = sitk.GetImageFromArray(image)

@@ -108,7 +108,7 @@ def _stored_pixels(dataset: Dataset, files: int) -> np.ndarray:
         if any(missing.startswith("gdcm") for missing in decoder.missing_dependencies) and (
             not decoder.is_available or (syntax == uid.JPEGExtended12Bit and dataset.BitsStored > 8)
         ):
-            raise UserError(f"{syntax.name} needs a decoder; run pip install 'medkin[dicom]'") from error
+            raise UserError(f"{syntax.name} needs a decoder; install medkin's dicom extra, python-gdcm") from error
         raise
     return raw.reshape(-1, *shape).astype(raw.dtype.newbyteorder("="), copy=False)
 
