@@ -13,6 +13,7 @@ model:
     classifier: SVM
     epochs: 45
     lr: 0.003
+    start_size: 0.6
     flip: true
 data:
   size: 160

@@ -1,16 +1,22 @@
-# The larger recipe for any folder of images: a fine-tuned DenseNet-121 and texture under the learnable fusion head.
+# The most accurate recipe for any folder of images: two fine-tuned networks, larger pictures and more epochs.
 model:
   class_path: medkin.training.FusionClassifier
   init_args:
     backbones:
       - class_path: Pretrained
-        init_args: {name: densenet121.ra_in1k, frozen_stages: 1}
+        init_args: {name: efficientnet_b0.ra_in1k, frozen_stages: 2}
+      - class_path: Pretrained
+        init_args: {name: mobilenetv3_large_100.ra_in1k, frozen_stages: 2}
     descriptors:
       - {class_path: GLCM, group: texture}
       - {class_path: LBP, group: texture}
     colour_descriptors:
       - {class_path: HSVHistogram, group: colour}
-    epochs: 16
+    epochs: 22
     lr: 0.002
-    backbone_lr_scale: 0.2
+    backbone_lr_scale: 0.4
+    start_size: 0.6
     flip: true  # Turn this off if left and right tell your classes apart.
+data:
+  size: 288
+  batch_size: 16

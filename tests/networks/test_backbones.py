@@ -76,6 +76,15 @@ def test_frozen_stages_keep_their_weights_and_statistics(resnet):
     assert moved == learning == {"layer2", "layer3", "layer4"}
 
 
+@pytest.mark.parametrize(("name", "seen"), [("resnet18", 32), ("vit_tiny_patch16_224", 64)])
+def test_small_training_images_stay_small_unless_the_network_takes_one_size(name, seen):
+    ours, sides = Pretrained(name, size=64), []
+    ours.network.register_forward_pre_hook(lambda _, inputs: sides.append(inputs[0].shape[-1]))
+    for mode in (True, False):
+        ours.train(mode)(torch.rand(2, 3, 32, 32))
+    assert sides == [seen, 64]
+
+
 def test_weights_that_cannot_be_had_are_an_error(resnet, monkeypatch):
     def offline(*args, **kwargs):
         raise OSError("no network")

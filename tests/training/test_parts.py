@@ -8,7 +8,7 @@ from medkin import load_model
 from medkin.training import DataModule, DenCeptionClassifier, RetrievalCallback, samplers
 from medkin.training.augment import augment
 from medkin.training.samplers import EvaluationBatches, TrainingBatches, batch_per_device
-from medkin.training.schedule import one_cycle, scaled_epochs
+from medkin.training.schedule import growing_side, one_cycle, scaled_epochs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "accelerator": "cpu"}
@@ -52,13 +52,25 @@ def test_the_rate_rises_once_and_falls_to_nothing():
 
 def test_augmentation_at_no_strength_only_mirrors(device):
     torch.manual_seed(0)
-    images = torch.rand(16, 4, 12, 20, device=device)
-    torch.testing.assert_close(augment(images, 0, flip=False), images, atol=1e-3, rtol=0)
-    flipped = augment(images, 0, flip=True)
+    images = torch.rand(16, 4, 20, 20, device=device)
+    torch.testing.assert_close(augment(images, 0, flip=False, side=20), images, atol=1e-3, rtol=0)
+    flipped = augment(images, 0, flip=True, side=20)
     same, mirrored = ((flipped - other).abs().flatten(1).amax(1) < 1e-3 for other in (images, images.flip(3)))
     assert (same ^ mirrored).all()
     assert 0 < same.sum() < 16
-    assert (augment(images, 1, flip=False) - images).abs().mean() > 0.1
+    assert (augment(images, 1, flip=False, side=20) - images).abs().mean() > 0.1
+
+
+def test_augmentation_to_half_the_side_averages_blocks_of_four(device):
+    images = torch.rand(2, 1, 20, 20, device=device)
+    halved = torch.nn.functional.avg_pool2d(images, 2)
+    torch.testing.assert_close(augment(images, 0, flip=False, side=10), halved, atol=1e-3, rtol=0)
+
+
+def test_images_grow_to_their_whole_size_before_the_best_epoch_is_chosen():
+    assert [growing_side(224, 0.5, done) for done in (0, 0.3, 0.5, 0.75, 1)] == [128, 160, 192, 224, 224]
+    assert growing_side(299, 0.5, 0.75) == growing_side(299, 1, 0) == 299
+    assert growing_side(40, 0.5, 0) == 40
 
 
 class Stranger(L.LightningModule):

@@ -45,10 +45,11 @@ class Pretrained(nn.Module):
     ) -> None:
         super().__init__()
         self.name = name.removeprefix("hf-hub:").removeprefix("timm/")
-        self.weights, self.outputs, self.side = weights, outputs, resolution or size
+        self.weights, self.outputs, self.side, self.size = weights, outputs, resolution or size, size
         self.channels = 3 if in_channels == 1 else in_channels
         self.network = self.create(pretrained=False)
-        statistics = getattr(self.network, "pretrained_cfg", IMAGENET)
+        statistics: Any = getattr(self.network, "pretrained_cfg", IMAGENET)
+        self.rigid = statistics.get("fixed_input_size", False)
         for key in ("mean", "std"):
             values = torch.tensor(statistics[key])
             self.register_buffer(key, (values if self.channels == 3 else values.mean()).view(-1, 1, 1))
@@ -121,6 +122,8 @@ class Pretrained(nn.Module):
         return self
 
     def forward(self, images: Tensor) -> Tensor:
-        if images.shape[-1] != self.side:
-            images = F.interpolate(images, self.side, mode="bilinear", antialias=True)
+        # Training may start on smaller images, which stay smaller unless the network takes one size only.
+        side = images.shape[-1] * self.side // self.size if self.training and not self.rigid else self.side
+        if images.shape[-1] != side:
+            images = F.interpolate(images, side, mode="bilinear", antialias=True)
         return self.network(((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last))

@@ -10,8 +10,8 @@ from torch import Tensor
 TURN, ZOOM, SHIFT, GAMMA, GAIN = math.radians(15), 0.15, 0.12, 0.25, 0.15
 
 
-def augment(images: Tensor, strength: float, flip: bool) -> Tensor:
-    """One affine warp and one change of tone for each of (B, C, H, W). Each MRI modality has its own tone."""
+def augment(images: Tensor, strength: float, flip: bool, side: int) -> Tensor:
+    """(B, C, H, W) → (B, C, side, side), by one affine warp and one change of tone. Each MRI modality has its own."""
     count, channels = images.shape[:2]
 
     def draw(most: float, *shape: int) -> Tensor:
@@ -19,13 +19,13 @@ def augment(images: Tensor, strength: float, flip: bool) -> Tensor:
 
     with torch.autocast(images.device.type, enabled=False):
         turn, zoom = draw(TURN), draw(ZOOM).exp()
-        side = torch.where(flip & (torch.rand(count, device=images.device) < 0.5), -1, 1)
+        mirror = torch.where(flip & (torch.rand(count, device=images.device) < 0.5), -1, 1)
         cos, sin = zoom * turn.cos(), zoom * turn.sin()
-        affine = torch.stack([side * cos, -sin, draw(SHIFT), side * sin, cos, draw(SHIFT)], 1).view(count, 2, 3)
-        axes = (torch.linspace(1 / n - 1, 1 - 1 / n, n, device=images.device) for n in images.shape[2:])
-        down, across = (axis[..., None] for axis in torch.meshgrid(*axes, indexing="ij"))
-        points = torch.cat([across, down, torch.ones_like(down)], 2).flatten(0, 1)
-        grid = (points @ affine.mT).view(count, *images.shape[2:], 2)
+        affine = torch.stack([mirror * cos, -sin, draw(SHIFT), mirror * sin, cos, draw(SHIFT)], 1).view(count, 2, 3)
+        axis = torch.linspace(1 / side - 1, 1 - 1 / side, side, device=images.device)
+        down, across = torch.meshgrid(axis, axis, indexing="ij")
+        points = torch.stack([across, down, torch.ones_like(down)], 2).flatten(0, 1)
+        grid = (points @ affine.mT).view(count, side, side, 2)
         warped = F.grid_sample(images, grid, align_corners=False)
         tones = (1 if channels == 3 else channels, 1, 1)
         return warped.clamp_min_(1e-6).log_().mul_(draw(GAMMA, *tones).exp()).add_(draw(GAIN, *tones)).exp_()

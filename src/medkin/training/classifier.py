@@ -23,7 +23,7 @@ from medkin.training.datamodule import DataModule
 from medkin.training.design import write_recipe
 from medkin.training.retrieval_callback import RetrievalCallback
 from medkin.training.samplers import batch_per_device
-from medkin.training.schedule import one_cycle, share_done
+from medkin.training.schedule import growing_side, one_cycle, share_done
 
 # Batch norm's statistics are too noisy on fewer items than this, so devices then pool theirs.
 SYNCHRONISE_BELOW = 16
@@ -49,6 +49,7 @@ class Classifier(L.LightningModule):
         contrastive: The weight of the supervised contrastive loss, beside cross-entropy.
         augmentation: The strength of the random warps and changes of tone. 0 turns them off.
         flip: Mirror half of the training images left to right, and average over both views once trained.
+        start_size: The share of the images' side at which training starts. They are whole by its last quarter.
     """
 
     model: Model
@@ -73,6 +74,7 @@ class Classifier(L.LightningModule):
         contrastive: float = 1.0,
         augmentation: float = 1.0,
         flip: bool = False,
+        start_size: float = 1.0,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(ignore=self.chosen, logger=False)
@@ -87,10 +89,10 @@ class Classifier(L.LightningModule):
             "group_first": group_first,
             "late_fusion": late_fusion,
         }
-        if epochs < 1 or min(lr, backbone_lr_scale, weight_decay, contrastive, augmentation) < 0:
+        if epochs < 1 or min(lr, backbone_lr_scale, weight_decay, contrastive, augmentation, start_size) < 0:
             raise UserError("--model.epochs must be at least 1, and no rate or weight negative. Check --model.*.")
         self.epochs, self.lr, self.backbone_lr_scale, self.weight_decay = epochs, lr, backbone_lr_scale, weight_decay
-        self.contrastive, self.augmentation, self.flip = contrastive, augmentation, flip
+        self.contrastive, self.augmentation, self.flip, self.start_size = contrastive, augmentation, flip, start_size
         self.checkpoint: Checkpoint | None = None
         self.collector = Collector()
 
@@ -151,6 +153,7 @@ class Classifier(L.LightningModule):
         # The rate follows from the run's progress, with no scheduler's state, so new options hold on resuming.
         trainer = self.trainer
         done = share_done(trainer, self.current_epoch + index / trainer.num_training_batches)
+        self.side = growing_side(self.data.options.size, self.start_size, done)
         rate = self.lr * self.lr_scale * one_cycle(done)
         for group in trainer.optimizers[0].param_groups:
             group["lr"] = rate * (self.backbone_lr_scale if group["backbone"] else 1)
@@ -158,8 +161,8 @@ class Classifier(L.LightningModule):
 
     def training_step(self, batch: Batch) -> Tensor:
         images, fixed = unpack(batch, self.device)
-        if images is not None and (self.augmentation or self.flip):
-            images = augment(images, self.augmentation, self.flip)
+        if images is not None and (self.augmentation or self.flip or self.start_size < 1):
+            images = augment(images, self.augmentation, self.flip, self.side)
         loss = self.loss(self.model(images, fixed), self.targets[batch["rows"].cpu()].to(self.device))
         self.log("train/loss", loss, prog_bar=True, on_step=False, on_epoch=True, batch_size=len(batch["rows"]))
         return loss

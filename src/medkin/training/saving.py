@@ -10,10 +10,9 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 
 from medkin.console import say
 from medkin.model.checkpoint import write_contents
-from medkin.training.schedule import share_done
+from medkin.training.schedule import SETTLED, share_done
 
 BEST, LAST = "best.ckpt", "last.ckpt"
-SETTLED = 0.75
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
