@@ -4,7 +4,7 @@ model:
   class_path: medkin.training.DeepRNNClassifier
   init_args:
     keypoints: 128
-    epochs: 40
+    epochs: 30
     lr: 0.003
 data:
   size: 256

@@ -13,8 +13,9 @@ model:
     region: MRFRegion
     fusion: {class_path: GatedFusion, init_args: {som: true, select: true}}
     classifier: SVM
-    epochs: 30
+    epochs: 40
     lr: 0.003
+    start_size: 0.6
     flip: true
 data:
   size: 160

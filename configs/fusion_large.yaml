@@ -12,7 +12,7 @@ model:
       - {class_path: LBP, group: texture}
     colour_descriptors:
       - {class_path: HSVHistogram, group: colour}
-    epochs: 22
+    epochs: 18
     lr: 0.002
     backbone_lr_scale: 0.4
     start_size: 0.6

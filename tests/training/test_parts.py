@@ -43,7 +43,7 @@ def test_balanced_draws_are_even_over_all_processes(processes, monkeypatch):
 def test_a_run_has_enough_steps_and_not_too_many_epochs(items, devices):
     epochs, batch = scaled_epochs(12, items), batch_per_device(items, 32, devices)
     assert epochs * items / (batch * devices) >= 45
-    assert 5 <= epochs <= (5 if items == 200_000 else 18)
+    assert 5 <= epochs <= (5 if items == 200_000 else 12)
 
 
 def test_the_rate_rises_once_and_falls_to_nothing():

@@ -42,7 +42,7 @@ class Classifier(L.LightningModule):
         measure: The measure that ranks.
         group_first: Rank the items of the query's predicted class first.
         late_fusion: Rank by the branches' own distances, each weighted by its precision in training.
-        epochs: The epochs for 500 training items, scaled to the data. --trainer.max_epochs fixes them.
+        epochs: The epochs for up to 1,000 training items; more get fewer. --trainer.max_epochs fixes them.
         lr: The peak learning rate on one device.
         backbone_lr_scale: The backbones' learning rate, as a share of `lr`.
         weight_decay: AdamW's weight decay.

@@ -4,7 +4,7 @@ import math
 
 from lightning import Trainer
 
-REFERENCE_ITEMS = 500
+REFERENCE_ITEMS = 1000
 FEWEST_EPOCHS = 5
 WARM_UP = 0.15
 # From this share of a run on, the images are full-sized and the learning rate is low.
@@ -14,8 +14,8 @@ STRIDE = 32
 
 
 def scaled_epochs(epochs: int, items: int) -> int:
-    """`epochs` holds for 500 training items. More need fewer passes, and fewer get up to a quarter more."""
-    return max(min(epochs, FEWEST_EPOCHS), round(epochs * min(1.25, math.sqrt(REFERENCE_ITEMS / items))))
+    """`epochs` holds for up to 1,000 training items. More need fewer passes."""
+    return max(min(epochs, FEWEST_EPOCHS), round(epochs * min(1, math.sqrt(REFERENCE_ITEMS / items))))
 
 
 def share_done(trainer: Trainer, epochs: float) -> float:
