@@ -76,6 +76,11 @@ def test_a_perfect_score_has_the_exact_binomial_interval():
         assert ends == pytest.approx(tuple(binomtest(patients, patients).proportion_ci()))
 
 
+def test_one_patient_gives_no_interval():
+    scores = head_scores(outputs_of([*"ab"], [[0.9, 0.1], [0.2, 0.8]], patients=[*"pp"]), ["a", "b"], True)
+    assert np.isnan([scores["accuracy_low"], scores["accuracy_high"]]).all()
+
+
 def test_a_case_is_the_mean_of_its_slices():
     cases = outputs_of([*"aab"], [[0.9, 0.1], [0.3, 0.7], [0.2, 0.8]], cases=["x", "x", "y"]).by_case()
     assert list(cases.items["id"]) == ["x", "y"]

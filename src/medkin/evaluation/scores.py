@@ -45,7 +45,7 @@ def estimate(
         top = values.new_tensor([torch.inf if name == "mae" else 1 for name in scores])
         # Every draw of a perfect score is perfect too, so it takes Clopper and Pearson's end for n right of n.
         unbroken = 0.025 ** (1 / values.new_tensor([(bases or {}).get(name, count) for name in scores]))
-        low, high = low.where(low < top - 1e-9, unbroken).clamp_min(0), high.minimum(top)
+        low, high = torch.where(low > top - 1e-9, unbroken, low).clamp_min(0), high.minimum(top)
     rows = zip(scores, torch.stack([values, low.minimum(values), high.maximum(values)], 1).tolist(), strict=True)
     return {name + end: value for name, row in rows for end, value in zip(("", "_low", "_high"), row, strict=True)}
 

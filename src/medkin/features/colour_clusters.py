@@ -20,7 +20,6 @@ class ColourClusters(Descriptor):
     Until then the palette is fixed: black, then each time the colour of a 5×5×5 grid farthest from those before it.
     """
 
-    needs_colour = True
     palette: Tensor
 
     def __init__(self, colours: int = 16) -> None:

@@ -13,8 +13,6 @@ MOMENTS = ("mean", "variance", "std", "skew", "kurtosis", "smoothness")
 class ColourMoments(Descriptor):
     """Six moments of each HSV channel. `skew` and `kurtosis` are roots of the central moments, not ratios."""
 
-    needs_colour = True
-
     def __init__(self) -> None:
         super().__init__()
         self.names = [f"moments_{channel}_{moment}" for channel in HSV_CHANNELS for moment in MOMENTS]

@@ -16,7 +16,7 @@ class Descriptor(nn.Module):
     """
 
     names: list[str]
-    needs_colour = False
+    cpu_chunk: int | None = None  # Pixels at once, where the usual number does not suit.
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
         """(B, F) from float32 images (B, 1 or 3, H, W) and a bool mask (B, 1, H, W) or None. Must not alter either."""
@@ -28,7 +28,7 @@ class Descriptor(nn.Module):
         mask = None if mask is None else self._region(mask, images)
         values = images.new_empty(len(images), len(self.names), dtype=torch.float32)
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
-            for rows in chunks(images):
+            for rows in chunks(images, self.cpu_chunk):
                 values[rows] = self.describe(images[rows].float().contiguous(), None if mask is None else mask[rows])
         return values
 

@@ -15,7 +15,6 @@ HUE_MARGIN, HALF = 2e-3, 0.5 + 1e-6
 class HSVHistogram(Descriptor):
     """The share of pixels in bin 4H + 2S + V, of 8 unequal hues and the halves of saturation and value."""
 
-    needs_colour = True
     hue_bins: Tensor
 
     def __init__(self) -> None:

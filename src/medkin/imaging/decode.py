@@ -21,7 +21,7 @@ def load_image(path: str | Path, intensity: Intensity = "viewer") -> Tensor:
     A file of several frames gives its first. A NIfTI volume has no first picture, and is refused.
     """
     _check(intensity)
-    path = Path(path)
+    path = Path(path).expanduser()
     with reading(path):
         stored, format = read([path], intensity, placed=False)
         if format == "nifti" and len(stored.values) > 1:

@@ -9,13 +9,13 @@ CPU_CHUNK, ACCELERATOR_CHUNK = 2**18, 2**22
 SMALLEST_IMAGE = 2**13  # below this many pixels, an image's tables of grey levels outweigh it
 
 
-def chunk_pixels(device: torch.device) -> int:
-    return CPU_CHUNK if device.type == "cpu" else ACCELERATOR_CHUNK
+def chunk_pixels(device: torch.device, on_cpu: int | None = None) -> int:
+    return (on_cpu or CPU_CHUNK) if device.type == "cpu" else ACCELERATOR_CHUNK
 
 
-def chunks(images: Tensor) -> list[slice]:
+def chunks(images: Tensor, on_cpu: int | None = None) -> list[slice]:
     """Runs of a batch (B, C, H, W) that bound the working memory."""
-    step = max(1, chunk_pixels(images.device) // max(images.shape[2] * images.shape[3], SMALLEST_IMAGE))
+    step = max(1, chunk_pixels(images.device, on_cpu) // max(images.shape[2] * images.shape[3], SMALLEST_IMAGE))
     return [slice(start, start + step) for start in range(0, len(images), step)]
 
 
