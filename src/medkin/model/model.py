@@ -99,8 +99,8 @@ class Model(nn.Module):
 
         def features(backbone: nn.Module) -> Tensor:
             if self.recipe.mirror and learns(backbone):
-                # The picture itself goes last, as Grad-CAM reads the last pass.
-                return (run(backbone, images.flip(3)) + run(backbone, images)) / 2
+                # One pass for both views halves an ONNX graph. Grad-CAM reads the pictures' own maps, so they go first.
+                return run(backbone, torch.cat([images, images.flip(3)])).unflatten(0, (2, -1)).mean(0)
             return run(backbone, images)
 
         return {name: features(backbone) for name, backbone in backbones.items()}

@@ -69,7 +69,7 @@ def heat_maps(model: Model, images: Tensor, fixed: dict[str, Tensor], objective:
     maps = list(last.values())
     pairs = zip(maps, torch.autograd.grad(total, maps), strict=True)
     heats = [(slope.mean((2, 3), keepdim=True) * values.detach()).sum(1, keepdim=True) for values, slope in pairs]
-    heat = torch.stack([resize(one.cpu(), images.shape[-1]) for one in heats]).sum(0).relu()
+    heat = torch.stack([resize(one[: len(images)].cpu(), images.shape[-1]) for one in heats]).sum(0).relu()
     return heat / heat.amax((2, 3), keepdim=True).clamp_min(1e-12)
 
 

@@ -64,7 +64,9 @@ def scores(queries: Tensor, gallery: Tensor, measure: Measure, fuse: bool = Fals
     out = queries.new_empty(len(queries), len(gallery))
     for columns, part in zip(out.split(width, 1), gallery.split(width), strict=True):
         y = prepared(part, measure)
-        totals = torch.cat([total(x[:, None], y) for x in queries.split(height)])
+        # Totals kept in a list would each pin a freed tile in the heap, which then grows by gigabytes.
+        for totals, x in zip(columns.split(height), queries.split(height), strict=True):
+            totals.copy_(total(x[:, None], y))
         s = queries.sign().abs_() @ y.sign().abs_().T if measure.size == Size.NON_ZEROS else None
-        columns.copy_(measure.formula(totals, a, SIZES[measure.size](y), s, n))
+        columns.copy_(measure.formula(columns, a, SIZES[measure.size](y), s, n))
     return out

@@ -11,10 +11,11 @@ from llvmlite import ir
 from numba.core import cgutils, codegen, config
 
 F32, F64, I32, I64 = ir.FloatType(), ir.DoubleType(), ir.IntType(32), ir.IntType(64)
-FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
-AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if FEATURES is None else FEATURES)
+CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
+FEATURES = (codegen.get_host_cpu_features() if CHOSEN is None else CHOSEN).split(",")
+AVX, AVX512 = "+avx" in FEATURES, "+avx512f" in FEATURES
 LANES = 16
-RECIPROCAL_ERROR = 2.0**-14
+RECIPROCAL_ERROR = 2.0**-14 if AVX512 else 1.5 * 2.0**-12
 
 
 def _operator(instruction: str, reflected: bool = False) -> Callable[["Lanes", Any], "Lanes"]:
@@ -88,13 +89,14 @@ class Lanes:
 
     def reciprocal(self) -> "Lanes":
         """1/x in float32, off by up to `RECIPROCAL_ERROR`, for a fraction of a division's time."""
-        kind = ir.VectorType(F32, LANES)
-        if not AVX512:
+        if not AVX:
             return self.like(1) / self
-        if self.count > LANES:
-            return joined([self.pick(range(at, at + LANES)).reciprocal() for at in range(0, self.count, LANES)])
-        name = "llvm.x86.avx512.rcp14.ps.512"
-        return Lanes(self.builder, _call(self.builder, name, kind, self.value, kind(None), ir.IntType(16)(-1)))
+        kind = ir.VectorType(F32, width := 16 if AVX512 else 8)
+        if self.count > width:
+            return joined([self.pick(range(at, at + width)).reciprocal() for at in range(0, self.count, width)])
+        name = "llvm.x86.avx512.rcp14.ps.512" if AVX512 else "llvm.x86.avx.rcp.ps.256"
+        unmasked = (kind(None), ir.IntType(16)(-1)) if AVX512 else ()
+        return Lanes(self.builder, _call(self.builder, name, kind, self.value, *unmasked))
 
     __add__ = _operator("fadd")
     __sub__, __rsub__ = _operator("fsub"), _operator("fsub", reflected=True)
