@@ -1,4 +1,4 @@
-# The most accurate recipe for any folder of images: two fine-tuned networks, larger pictures and more epochs.
+# The larger recipe for any folder of images: two fine-tuned networks, larger pictures and more epochs.
 model:
   class_path: medkin.training.FusionClassifier
   init_args:

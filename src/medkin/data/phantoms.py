@@ -11,8 +11,8 @@ from medkin.atomic import replacing
 from medkin.console import progress
 from medkin.imaging.source import MODALITIES
 
-CASES = 16
-SHAPE = (96, 96, 10)
+CASES = 20
+SHAPE = (96, 96, 12)
 AFFINE = np.diag([-2.0, -2.0, 10.0, 1.0])  # LPS, as BraTS is
 MARKER = ".synthetic"
 # Each tissue's brightness in the four modalities.
