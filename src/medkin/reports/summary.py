@@ -20,8 +20,9 @@ def figure(value: float | None) -> str:
 
 
 def interval(scores: Scores, name: str) -> str:
+    """Blank if it has no width, which shows only that the patients are too few to differ."""
     low, high = (figure(scores.get(name + end)) for end in ("_low", "_high"))
-    return f"{low} to {high}" if low else ""
+    return f"{low} to {high}" if low != high else ""
 
 
 def plain_table(*headers: str) -> Table:
