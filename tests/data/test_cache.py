@@ -117,7 +117,7 @@ def test_phantoms_have_both_classes_and_no_threshold_parts_them():
     items = catalogue.items
     images = to_float(Pictures(items, 32, 4).images(np.arange(len(items))))
     assert catalogue.synthetic
-    assert items["patient"].nunique() == 16
+    assert items["patient"].nunique() == 20
     assert 0.3 < (items["label"] == "tumour").mean() < 0.7
     for statistic in (images.amax((2, 3)), images.mean((2, 3)), images.std((2, 3))):
         assert all(0.1 < roc_auc_score(items["label"] == "tumour", column) < 0.9 for column in statistic.T)
