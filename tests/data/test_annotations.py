@@ -253,7 +253,7 @@ def test_masks_lie_under_the_root_or_beside_the_table_and_are_never_samples(tmp_
     (tmp_path / "t.csv").write_text("id,ROI\na.png,m\\a.png\nb.png,b.png\nc.png,\n")
     sources = [picture(name, root) for name in ("a.png", "b.png", "c.png", "m/a.png")]
     annotations = Annotations(DataOptions(str(root), str(tmp_path / "t.csv"), mask_column="roi"), sources)
-    assert [source.mask for source in annotations.sources] == [root / "m/a.png", tmp_path / "b.png", None, None]
+    assert [source.masks for source in annotations.sources] == [(root / "m/a.png",), (tmp_path / "b.png",), (), ()]
     assert values(annotations.label(items_of(sources)), "id") == ["a.png", "b.png", "c.png"]
 
 

@@ -52,7 +52,7 @@ def test_clutter_and_masks_are_counted_and_never_samples(tree):
     hidden = (".ipynb_checkpoints/1.png", "a/._1.png", "a/.DS_Store", "__MACOSX/a/1.png")
     masks = ("a/1_mask.png", "a/1_MASK_2.png", "a/1-seg.nii.gz", "a/mask_1.png", "masks/a/1.png", "a/lung masks/1.png")
     found = scan(tree("a/1.png", "a/2.dcm", "a/notes.txt", "LICENSE", *hidden, *masks))
-    assert [(source.id, source.mask) for source in found.sources] == [("a/1.png", None), ("a/2.dcm", None)]
+    assert [(source.id, source.masks) for source in found.sources] == [("a/1.png", ()), ("a/2.dcm", ())]
     assert found.passed_over == {"hidden files": 4, "masks": 6, "other files": 2}
 
 
@@ -97,7 +97,7 @@ def test_links_are_followed_and_loops_are_not(tree):
 def test_a_pattern_finds_masks_and_names_a_missing_one(tree, pattern, mask):
     root = tree("a/1.5.jpg", "a/2.jpg", mask)
     found = scan(root, pattern)
-    assert [(source.id, source.mask) for source in found.sources] == [("a/1.5.jpg", root / mask)]
+    assert [(source.id, source.masks) for source in found.sources] == [("a/1.5.jpg", (root / mask,))]
     assert list(found.unreadable) == ["a/2.jpg"]
     assert f"no mask at {root / mask.replace('1.5', '2')}" in found.unreadable["a/2.jpg"]
     assert found.passed_over == {"masks": 1}

@@ -11,7 +11,10 @@ from typing import Any, NoReturn
 from medkin.commands.usage import COMMANDS, FLAGS, SECTIONS, SETTINGS_HELP
 from medkin.errors import UserError, nearest
 
-LISTS = ("data.table", "data.classes", "data.columns", "model.descriptors", "model.backbones", "model.depths")
+LISTS = (
+    *("data.table", "data.classes", "data.columns", "data.include", "data.exclude"),
+    *("model.descriptors", "model.backbones", "model.depths"),
+)
 
 
 class Parser(ArgumentParser):

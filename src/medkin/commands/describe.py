@@ -70,7 +70,7 @@ def describe(
     if data.root is None:
         raise UserError("`describe` needs images. Give --data.root.")
     specs, device = [named_part(spec) for spec in features], default_device()
-    found = scan(data_root(data), data.mask_pattern)
+    found = scan(data_root(data), data.mask_pattern, data.include, data.exclude)
     annotations = Annotations(data, found.sources)
     sources, unreadable = annotations.sources, dict(found.unreadable)
     cases = [source.kind == "brats" for source in sources]

@@ -20,7 +20,7 @@ from medkin.errors import UserError, nearest
 Options = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
 TEXTS = {f"data.{f.name}" for f in fields(DataOptions) if f.type == str | None} | {"trainer.default_root_dir"}
-LISTS = {"data.table", "data.classes", "data.columns"}
+LISTS = {"data.table", "data.classes", "data.columns", "data.include", "data.exclude"}
 
 
 @dataclass
@@ -80,12 +80,22 @@ def model_class(class_path: str) -> type:
     return found
 
 
+def read_label_map(names: Any) -> dict[str, str | None]:
+    if not isinstance(names, dict) or any(isinstance(name, bool | list | dict) for name in (*names, *names.values())):
+        raise UserError(
+            f"--data.label_map cannot be {names}. Write it as '{{old: new, other: null}}', with yes and no in quotes."
+        )
+    return {str(old): None if new in (None, "null") else str(new) for old, new in names.items()}
+
+
 def read_value(key: str, value: Any) -> Any:
     """A value as it was typed or written. Names and paths stay text, even if they look like numbers."""
     try:
         if key.rstrip("+") in LISTS:
             texts = [yaml.load(v, yaml.BaseLoader) if str(v).startswith("[") else v for v in as_list(value)]
             return [str(text) for part in texts for text in as_list(part) if text != "null"]
+        if key == "data.label_map":
+            return read_label_map(yaml.load(value, yaml.BaseLoader) if isinstance(value, str) else value)
         if key in TEXTS:
             return None if value in (None, "null") else str(value)
         return get_loader("yaml")(value) if isinstance(value, str) else json.loads(json.dumps(value, default=str))
@@ -155,7 +165,8 @@ def resolve(pairs: list[tuple[str, Any]], base: Settings | None = None, needs_mo
         raise UserError(f"--seed_everything cannot be {seed}. Give a whole number from 0.")
 
     data = merged["data"]
-    typed = parse(DataOptions, "data", {name: v for name, v in data.items() if f"data.{name}" not in TEXTS | LISTS})
+    textual = TEXTS | LISTS | {"data.label_map"}
+    typed = parse(DataOptions, "data", {name: value for name, value in data.items() if f"data.{name}" not in textual})
     options = DataOptions(**(data | typed.as_dict()))
     options.table = [str(Path(table).expanduser().absolute()) for table in options.tables] or None
     options.root = options.root and str(Path(options.root).expanduser().absolute())

@@ -206,7 +206,9 @@ class Annotations:
                 raise UserError(
                     f"The slices of {self.sources[source].id} have different masks. Give one mask volume for them all."
                 )
-        return [replace(source, mask=Path(masks[i])) if i in masks else source for i, source in enumerate(self.sources)]
+        return [
+            replace(source, masks=(Path(masks[i]),)) if i in masks else source for i, source in enumerate(self.sources)
+        ]
 
 
 def _read_split(cell: str, _: Table) -> str | None:

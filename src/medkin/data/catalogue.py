@@ -101,7 +101,7 @@ def build(found: Scan, options: DataOptions, strict: bool, synthetic: bool, reme
 def read_catalogue(options: DataOptions, strict: bool = True) -> Catalogue:
     """The items under `options.root`. Without `strict`, a target or class that the data lacks is only noted."""
     root = data_root(options)
-    found = scan(root, options.mask_pattern)
+    found = scan(root, options.mask_pattern, options.include, options.exclude)
     if options.root is None:
         found.passed_over.clear()
     return build(found, options, strict, is_synthetic(root.absolute()))

@@ -16,7 +16,7 @@ SETTLED_SECONDS = 2
 
 
 def files_of(source: Source) -> list[Path]:
-    extras = [path for path in (source.segmentation, source.mask) if path]
+    extras = [path for path in (source.segmentation, *source.masks) if path]
     return [path for channel in source.files for path in channel] + extras
 
 
@@ -36,7 +36,7 @@ def stamp(source: Source) -> str:
 def content(source: Source) -> str:
     # A BraTS case's name tells its edition, and so what its segmentation's values mean.
     marks: list[object] = [source.kind, source.kind == "brats" and source.id, [len(files) for files in source.files]]
-    marks += [bool(source.segmentation), bool(source.mask)]
+    marks += [bool(source.segmentation), len(source.masks)]
     for path in files_of(source):
         try:
             with path.open("rb") as file:

@@ -16,10 +16,13 @@ class DataOptions:
     Args:
         root: Class folders, any tree of images, or BraTS cases. Without it, `fit` trains on generated phantoms.
         table: One or more CSV or Excel files of labels, patients, splits or masks.
+        include: Patterns of paths under the root, such as 'seg/*', that are images whatever they are called.
+        exclude: Patterns of paths under the root that are never used.
         target: What to predict: tumour, grade, mgmt, resection, survival or a table's column. By default, the label
             column, else the class folders, else for BraTS whether a slice shows tumour.
         task: Whether the target is a class or a number. By default, many distinct numbers make it a number.
         classes: Keep only these classes.
+        label_map: New names for label cells and class folders, as in '{covid19: COVID}'. null means no label.
         columns: Table columns, such as age, that join the fusion as one more branch.
         id_column: The table's column that names the files or cases. By default, the one that matches the most.
         label_column: The table's column of labels, if it is not called label.
@@ -44,9 +47,12 @@ class DataOptions:
 
     root: str | None = None
     table: list[str] | str | None = None
+    include: list[str] = field(default_factory=list)
+    exclude: list[str] = field(default_factory=list)
     target: str | None = None
     task: Literal["classification", "regression"] | None = None
     classes: list[str] | None = None
+    label_map: dict[str, str | None] = field(default_factory=dict)
     columns: list[str] = field(default_factory=list)
     id_column: str | None = None
     label_column: str | None = None

@@ -39,7 +39,7 @@ def planes_in(source: Source) -> int:
 
         with suppress(Exception):  # Decoding names a broken file.
             slices = nibabel.load(first[0]).shape[2]  # type: ignore[attr-defined]
-    return slices * ((len(MODALITIES) if source.kind == "brats" else 1) + bool(source.mask))
+    return slices * ((len(MODALITIES) if source.kind == "brats" else 1) + bool(source.masks))
 
 
 def cache_items(sources: list[Source], options: DataOptions) -> tuple[pd.DataFrame, dict[str, str]]:
@@ -77,7 +77,7 @@ def cache_items(sources: list[Source], options: DataOptions) -> tuple[pd.DataFra
                     unreadable[source.id] = f"{source.path} changed while it was being read. Run the command again."
                 continue
             facts, path = json.loads(entry.facts), str(source.path)
-            stride = plane * (facts["traits"][0] + bool(source.mask))
+            stride = plane * (facts["traits"][0] + bool(source.masks))
             for n, pixels in enumerate(facts["pixels"]):
                 number, tumour, has_region = (facts[k] and facts[k][n] for k in ("slice", "tumour", "has_region"))
                 name = item_id(source, number)

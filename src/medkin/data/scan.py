@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -33,7 +33,7 @@ class Scan:
     unreadable: dict[str, str] = field(default_factory=dict)
 
 
-def scan(root: Path, mask_pattern: str | None = None) -> Scan:
+def scan(root: Path, mask_pattern: str | None = None, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> Scan:
     """Scan a folder or take one file. Only DICOM files and those of no known extension are opened.
 
     Args:
@@ -167,7 +167,7 @@ def _with_masks(placed: list[Placed], pattern: str, found: Scan) -> list[Placed]
         if source.path in taken:
             found.passed_over[MASKS] += 1
         elif mask.is_file():
-            kept.append((place, replace(source, mask=mask)))
+            kept.append((place, replace(source, masks=(mask,))))
         else:
             found.unreadable[source.id] = f"{source.path} has no mask at {mask}; add it or mend --data.mask_pattern."
     return kept

@@ -11,7 +11,7 @@ from medkin.errors import UserError
 from medkin.imaging.formats import DICOM_SUFFIXES, reading
 from medkin.imaging.intensity import Stored
 from medkin.imaging.nifti import read_volumes
-from medkin.imaging.readers import read, read_mask
+from medkin.imaging.readers import read, read_masks
 from medkin.imaging.source import MODALITIES, Decoded, Source
 from medkin.imaging.volume import Volume, filled_slices, square_pixels
 
@@ -39,10 +39,10 @@ def read_case(source: Source) -> Decoded:
 
     tumour = _tumour(source.segmentation, source, grid)[kept].tolist() if source.segmentation else None
     mask = None
-    if source.mask:
+    if source.masks:
         region = np.zeros((len(kept), 1, *size), bool)
-        region[:, 0][inside] = read_mask(source.mask, grid.values.shape, grid)[..., 0][box][kept]
-        if source.segmentation and source.mask.samefile(source.segmentation):
+        region[:, 0][inside] = read_masks(source.masks, grid.values.shape, grid)[..., 0][box][kept]
+        if source.segmentation and any(map(source.segmentation.samefile, source.masks)):
             raise UserError("its segmentation gives the labels, so it cannot be the mask too; name another mask")
         mask = square_pixels(torch.from_numpy(region), grid.spacing)
     return Decoded(square_pixels(torch.from_numpy(pixels), grid.spacing), kept.tolist(), format, 4, mask, tumour)

@@ -11,7 +11,7 @@ from torch import Tensor
 from medkin.errors import UserError
 from medkin.imaging.formats import reading
 from medkin.imaging.intensity import Stored, to_unit
-from medkin.imaging.readers import read, read_mask
+from medkin.imaging.readers import read, read_masks
 from medkin.imaging.source import Decoded, Intensity, Source
 
 
@@ -41,21 +41,21 @@ def decode(source: Source, intensity: Intensity = "viewer") -> Decoded:
         stored, format = read(source.files[0], intensity)
         values = to_unit(stored, intensity)
         if stored.affine is not None:
-            return _sliced(replace(stored, values=values), stored.affine, format, source.mask)
-        mask = _channels_first(read_mask(source.mask, values.shape)) if source.mask else None
+            return _sliced(replace(stored, values=values), stored.affine, format, source.masks)
+        mask = _channels_first(read_masks(source.masks, values.shape)) if source.masks else None
         slices = list(range(len(values))) if len(values) > 1 else None
         return Decoded(_channels_first(values), slices, format, stored.channels, mask)
 
 
-def _sliced(stored: Stored, affine: np.ndarray, format: str, mask_file: Path | None) -> Decoded:
+def _sliced(stored: Stored, affine: np.ndarray, format: str, masks: tuple[Path, ...]) -> Decoded:
     from medkin.imaging.volume import Volume, filled_slices, square_pixels
 
     volume = Volume(stored.values, affine).axial()
     kept = filled_slices((volume.values != volume.values.min()).any(-1))
     pixels = square_pixels(_channels_first(volume.values[kept]), volume.spacing)
     mask = None
-    if mask_file:
-        mask = square_pixels(_channels_first(read_mask(mask_file, volume.values.shape, volume)[kept]), volume.spacing)
+    if masks:
+        mask = square_pixels(_channels_first(read_masks(masks, volume.values.shape, volume)[kept]), volume.spacing)
     return Decoded(pixels, kept.tolist(), format, stored.channels, mask)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,8 +40,12 @@ def read(paths: Sequence[Path], intensity: Intensity, placed: bool = True) -> tu
     return read_raster(path, format), format
 
 
-def read_mask(path: Path, shape: tuple[int, ...], grid: "Volume | None" = None) -> np.ndarray:
-    """bool (S, H, W, 1), true wherever the file is not black. It must have its image's shape and, if any, its grid."""
+def read_masks(paths: Sequence[Path], shape: tuple[int, ...], grid: "Volume | None" = None) -> np.ndarray:
+    """bool (S, H, W, 1), true wherever any file is not black. Each must have its image's shape and, if any, grid."""
+    return reduce(np.logical_or, (_read_mask(path, shape, grid) for path in paths))
+
+
+def _read_mask(path: Path, shape: tuple[int, ...], grid: "Volume | None") -> np.ndarray:
     with reading(path):
         stored, format = read([path], "minmax")
         shown = to_unit(replace(stored, white=stored.white or 1), "viewer").max(-1, keepdims=True)

@@ -20,7 +20,7 @@ class Source:
         files: Each channel's files, in order. Only a BraTS case has several channels, and only a series has several
             files in one.
         segmentation: A BraTS case's ground truth. It gives labels and is never a region of interest.
-        mask: The user's region of interest.
+        masks: The files whose union is the user's region of interest.
         label: The class that the folders give; for a BraTS case, its grade folder.
         split: `train`, `val` or `test`, where the folders give one.
         patient: From the BraTS id or DICOM's PatientID.
@@ -32,7 +32,7 @@ class Source:
     path: Path
     files: tuple[tuple[Path, ...], ...]
     segmentation: Path | None = None
-    mask: Path | None = None
+    masks: tuple[Path, ...] = ()
     label: str | None = None
     split: str | None = None
     patient: str | None = None
