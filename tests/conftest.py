@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pretend_cuda as pretend
 import pytest
 import torch
 from PIL import Image
@@ -14,11 +15,20 @@ SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.fixture
+def pretend_cuda():
+    """A pretend GPU, even beside a real one. Yields its counts of "waits" and "uploads"."""
+    with pretend.pretend_cuda() as counts:
+        yield counts
+
+
+@pytest.fixture(params=["cpu", "cuda"])
 def device(request):
+    """The CPU, then a GPU: a real one if there is one, and else the pretend one."""
+    if request.param == "cuda" and not pretend.REAL_GPU:
+        request.getfixturevalue("pretend_cuda")
     return torch.device(request.param)
 
 
