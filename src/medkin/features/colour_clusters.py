@@ -9,6 +9,7 @@ from medkin.errors import UserError
 from medkin.features.descriptor import Descriptor, check_images
 from medkin.imaging.grey import quantise
 from medkin.imaging.pixels import chunk_pixels, shares
+from medkin.precision import full_float32
 
 MOST_COLOURS = 64
 SAMPLE, ROUNDS = 2**16, 100  # pixels that k-means sees, and its most rounds
@@ -41,7 +42,7 @@ class ColourClusters(Descriptor):
         pixels = quantise(sample).expand(-1, 3).float()
         # k-means++, whose draw needs some weight even when every colour is already in the palette.
         palette = _seed(pixels, len(self.palette), lambda far: torch.multinomial(far + 1e-9, 1, generator=generator)[0])
-        with torch.autocast("cpu", enabled=False):
+        with full_float32(), torch.autocast("cpu", enabled=False):
             for _ in range(ROUNDS):
                 members = nearest(sample.T, palette).long()[:, None].expand(-1, 3)
                 means = palette.scatter_reduce(0, members, pixels, "mean", include_self=False).round()

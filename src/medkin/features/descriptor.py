@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from medkin.errors import UserError
 from medkin.imaging.pixels import chunks
+from medkin.precision import full_float32
 
 ROUNDING = 1e-3  # how far resampling may carry a value outside [0, 1]
 
@@ -27,7 +28,7 @@ class Descriptor(nn.Module):
         check_images(type(self).__name__, images)
         mask = None if mask is None else self._region(mask, images)
         values = images.new_empty(len(images), len(self.names), dtype=torch.float32)
-        with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
+        with torch.no_grad(), full_float32(), torch.autocast(images.device.type, enabled=False):
             for rows in chunks(images, self.cpu_chunk):
                 values[rows] = self.describe(images[rows].float().contiguous(), None if mask is None else mask[rows])
         return values

@@ -10,6 +10,7 @@ from medkin.features.descriptor import check_images
 from medkin.features.hessian import hessian_eigenvalues
 from medkin.imaging.grey import to_grey
 from medkin.imaging.pixels import chunks, exceeds
+from medkin.precision import full_float32
 
 SIGMAS = (1, 3, 5, 7, 9)
 FAINTEST = 1e-5  # the least response that may be scaled up to 1; far below it lies rounding error
@@ -85,7 +86,7 @@ def _ridge_map(
     check_images(name, images)
     check_sigmas(name, sigmas)
     maps = images.new_empty(len(images), 1, *images.shape[2:], dtype=torch.float32)
-    with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
+    with torch.no_grad(), full_float32(), torch.autocast(images.device.type, enabled=False):
         for rows in chunks(images):
             maps[rows] = response(scale_space(to_grey(images[rows].float()), sigmas, dark))
     return maps

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from medkin.errors import UserError
+from medkin.precision import full_float32
 
 BLOCK = 8
 STEP = 4  # Between reference blocks.
@@ -46,7 +47,7 @@ def bm3d(images: Tensor, sigma: float) -> Tensor:
     references, count = (CPU_PASS, 1) if on_cpu else (GPU_PASS, max(1, GPU_PASS * STEP**2 // (rows * columns)))
     planes = images.flatten(0, 1)
     result = torch.empty_like(planes)
-    with torch.autocast(images.device.type, enabled=False):
+    with full_float32(), torch.autocast(images.device.type, enabled=False):
         for source, target in zip(planes.split(count), result.split(count), strict=True):
             noisy = source.float()[:, _mirrored(height, rows)][:, :, _mirrored(width, columns)]
             basic = _stage(noisy, None, sigma, references)

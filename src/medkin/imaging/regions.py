@@ -8,6 +8,7 @@ from medkin.errors import UserError
 from medkin.imaging.grey import quantise, to_grey
 from medkin.imaging.otsu import brightest_class, otsu_thresholds
 from medkin.imaging.pixels import as_number, box_sum, chunks
+from medkin.precision import full_float32
 
 VARIANCE_FLOOR = 255**-2  # one grey level, so that a class of one value keeps a finite likelihood
 
@@ -32,7 +33,7 @@ class OtsuRegion(nn.Module):
                 "give floats in [0, 1] of shape (B, C, H, W)."
             )
         region = torch.empty_like(images[:, :1], dtype=torch.bool, memory_format=torch.contiguous_format)
-        with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
+        with torch.no_grad(), full_float32(), torch.autocast(images.device.type, enabled=False):
             for rows in chunks(images):
                 grey = to_grey(images[rows].float().contiguous())
                 region[rows] = self.segment(grey, grey > 0)

@@ -23,7 +23,9 @@ from medkin.data.threads import in_threads
 from medkin.distributed import gather, rank, world_size
 from medkin.errors import UserError
 from medkin.evaluation.outputs import Outputs
+from medkin.networks.eval_mode import eval_mode
 from medkin.networks.fusion import Features
+from medkin.precision import full_float32
 
 if TYPE_CHECKING:
     from medkin.model.model import Model
@@ -42,17 +44,8 @@ def state_digest(module: nn.Module) -> str:
 @contextmanager
 def exactly(model: "Model") -> Iterator[None]:
     """Evaluate in full float32, so that an item's numbers do not depend on the device or on how it was trained."""
-    training, tf32, matmul = model.training, torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
-    model.eval()
-    torch.backends.cudnn.allow_tf32 = False
-    try:
-        with torch.no_grad(), torch.autocast(model.device.type, enabled=False):
-            yield
-    finally:
-        model.train(training)
-        torch.backends.cudnn.allow_tf32 = tf32
-        torch.set_float32_matmul_precision(matmul)
+    with eval_mode(model), full_float32(), torch.no_grad(), torch.autocast(model.device.type, enabled=False):
+        yield
 
 
 def batches(rows: np.ndarray, size: int) -> list[np.ndarray]:

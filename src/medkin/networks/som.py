@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from medkin.precision import full_float32
+
 
 def som_weights(features: Tensor, side: int = 6, epochs: int = 20) -> Tensor:
     """The share of each feature's variance that the best-matching units explain: (N, F) standardised → (F,) in [0, 1].
@@ -15,10 +17,11 @@ def som_weights(features: Tensor, side: int = 6, epochs: int = 20) -> Tensor:
     apart = (grid[:, None] - grid).square().sum(2)
     start = torch.randint(len(features), (side * side,), generator=torch.Generator().manual_seed(0))
     units = features[start]
-    for epoch in range(epochs):
-        radius = side / 2 * (0.6 / side) ** (epoch / (epochs - 1))
-        pull = torch.exp(-apart / (2 * radius**2))[torch.cdist(features, units).argmin(1)]
-        units = pull.T @ features / pull.sum(0).clamp_min(1e-30)[:, None]
-    residual = (features - units[torch.cdist(features, units).argmin(1)]).square().mean(0)
+    with full_float32(), torch.autocast(features.device.type, enabled=False):
+        for epoch in range(epochs):
+            radius = side / 2 * (0.6 / side) ** (epoch / (epochs - 1))
+            pull = torch.exp(-apart / (2 * radius**2))[torch.cdist(features, units).argmin(1)]
+            units = pull.T @ features / pull.sum(0).clamp_min(1e-30)[:, None]
+        residual = (features - units[torch.cdist(features, units).argmin(1)]).square().mean(0)
     variance = features.var(0, correction=0)
     return torch.where(variance > 0, 1 - residual / variance, 0).clamp(0, 1)

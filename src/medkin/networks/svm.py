@@ -5,6 +5,7 @@ from torch import Tensor
 
 from medkin.networks.fitted import Fitted
 from medkin.networks.scaler import Scaler
+from medkin.precision import full_float32
 
 
 class SVM(Fitted):
@@ -30,7 +31,10 @@ class SVM(Fitted):
         weight, bias = inputs.new_tensor(svm.coef_) / scaler.std, inputs.new_tensor(svm.intercept_)
         if len(weight) == 1:
             weight, bias = torch.cat([-weight, weight]), torch.cat([-bias, bias])
-        self.weight, self.bias = weight, bias - weight @ scaler.mean
+        with full_float32(), torch.autocast(inputs.device.type, enabled=False):
+            self.weight, self.bias = weight, bias - weight @ scaler.mean
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        return torch.nn.functional.linear(embeddings, self.weight, self.bias).softmax(1)
+        # The weights hold the scaling, so a feature far from 0 cancels against the bias and needs every bit.
+        with full_float32(), torch.autocast(embeddings.device.type, enabled=False):
+            return torch.nn.functional.linear(embeddings.to(self.weight.dtype), self.weight, self.bias).softmax(1)
