@@ -1,4 +1,4 @@
-"""Measures, exact search, rankings and their scores. Tensors in, tensors out."""
+"""Measures, exact search, rankings and their scores. Tensors or NumPy arrays in, tensors out."""
 
 from medkin.retrieval.inputs import Embedded
 from medkin.retrieval.intervals import bootstrap

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from medkin.errors import UserError
+from medkin.retrieval.arrays import as_tensor
 
 LARGEST = 1e150  # A norm much beyond this makes squares overflow float64.
 
@@ -22,13 +23,13 @@ class Embedded(NamedTuple):
         return Embedded(self.embeddings[rows], *(None if codes is None else codes[rows] for codes in self[1:]))
 
     def to(self, device: torch.device | str) -> "Embedded":
-        return Embedded(
-            self.embeddings.to(device), *(None if codes is None else codes.to(device) for codes in self[1:])
-        )
+        items = _tensors(self, "items")
+        return Embedded(items.embeddings.to(device), *(None if codes is None else codes.to(device) for codes in items[1:]))
 
 
 def checked(queries: Embedded, gallery: Embedded) -> tuple[Embedded, Embedded]:
-    """Both sides, detached and on the gallery's device, with `patients` on both or on neither."""
+    """Both sides as tensors, detached and on the gallery's device, with `patients` on both or on neither."""
+    queries, gallery = _tensors(queries, "queries"), _tensors(gallery, "gallery")
     shapes = tuple(queries.embeddings.shape), tuple(gallery.embeddings.shape)
     if len(shapes[0]) != 2 or len(shapes[1]) != 2 or shapes[0][1] != shapes[1][1] or shapes[0][1] == 0:
         raise UserError(
@@ -40,6 +41,14 @@ def checked(queries: Embedded, gallery: Embedded) -> tuple[Embedded, Embedded]:
     # Other accelerators, such as Apple's, may have no float64.
     device = gallery.embeddings.device if gallery.embeddings.is_cuda else torch.device("cpu")
     return _placed(queries, "queries", device), _placed(gallery, "gallery", device)
+
+
+def _tensors(items: Embedded, side: str) -> Embedded:
+    if not isinstance(items, Embedded):
+        raise UserError(f"The {side} cannot be a {type(items).__name__}: give Embedded(embeddings, labels, patients).")
+    named = zip(items._fields[1:], items[1:], strict=True)
+    codes = (None if values is None else as_tensor(values, f"{name} of the {side}") for name, values in named)
+    return Embedded(as_tensor(items.embeddings, side), *codes)
 
 
 def _placed(items: Embedded, side: str, device: torch.device) -> Embedded:

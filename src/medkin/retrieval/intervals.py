@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from medkin.errors import UserError
+from medkin.retrieval.arrays import Array, as_tensor
 from medkin.retrieval.hits import TILE, spans
 
 
 @torch.no_grad()
 def bootstrap(
-    statistic: Callable[[Tensor], Tensor], patients: Tensor, draws: int = 1000, seed: int = 0
+    statistic: Callable[[Tensor], Tensor], patients: Array, draws: int = 1000, seed: int = 0
 ) -> tuple[Tensor, Tensor]:
     """The ends of a 95% percentile interval: float64, of shape () or (M,), and NaN with fewer than two patients.
 
@@ -20,6 +21,7 @@ def bootstrap(
     """
     if draws < 1:
         raise UserError(f"draws is {draws}: a bootstrap needs at least one, and 1000 is usual.")
+    patients = as_tensor(patients, "patients")
     distinct, owners = patients.unique(return_inverse=True)
     count = len(distinct)
     generator = torch.Generator().manual_seed(seed)

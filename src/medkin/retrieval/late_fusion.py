@@ -14,10 +14,10 @@ SAMPLE = 2000  # Items whose pairs give the statistics, and which query the whol
 
 def fit_blocks(training: Embedded, widths: Sequence[int], k: int = 5) -> tuple[Block, ...]:
     """Weights sum to 1, in proportion to each block's own precision@k; they are equal where that says nothing."""
+    training, _ = checked(training, training)
     embeddings = training.embeddings
     if training.patients is None:
-        training = training._replace(patients=torch.arange(len(embeddings)))
-    training, _ = checked(training, training)
+        training = training._replace(patients=torch.arange(len(embeddings), device=embeddings.device))
     require_widths(list(widths), embeddings)
     sample = torch.randperm(len(embeddings), generator=torch.Generator().manual_seed(0))[:SAMPLE]
     statistics, precisions = [], torch.zeros(len(widths), dtype=torch.float64)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from medkin.errors import UserError
+from medkin.retrieval.arrays import Array, as_tensor
 from medkin.retrieval.hits import TILE, Hits, Searched, best_first, no_hits, spans, tiled_top_k, without_own_patient
 from medkin.retrieval.inputs import Embedded, checked, require_count, require_finite
 from medkin.retrieval.measures import MEASURES, measure_name
@@ -106,7 +107,8 @@ class Ranking:
             raise UserError("group_first needs a predicted class for every item: use a model that classifies.")
         return queries, gallery
 
-    def scores(self, queries: Tensor, gallery: Tensor) -> Tensor:
+    def scores(self, queries: Array, gallery: Array) -> Tensor:
+        queries, gallery = as_tensor(queries, "queries"), as_tensor(gallery, "gallery")
         if not self.blocks:
             return all_scores(queries, gallery, MEASURES[self.measure])
         widths = [block.width for block in self.blocks]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from medkin.errors import UserError
+from medkin.retrieval.arrays import Array, as_tensor
 from medkin.retrieval.hits import TILE, spans
 from medkin.retrieval.inputs import Embedded, checked, require_count, require_finite
 from medkin.retrieval.ranking import Ranking
@@ -54,9 +55,10 @@ def precision_recall_curve(ranking: Ranking, queries: Embedded, gallery: Embedde
     return curves[asked >= 0].mean(0)
 
 
-def by_class(values: Tensor, labels: Tensor) -> dict[int, float]:
+def by_class(values: Array, labels: Array) -> dict[int, float]:
     """The mean of each class's values, leaving out NaN and items with no label."""
-    labels = labels.to(values.device)
+    values = as_tensor(values, "values")
+    labels = as_tensor(labels, "labels").to(values.device, torch.int64)
     return {label: float(values[labels == label].double().nanmean()) for label in labels[labels >= 0].unique().tolist()}
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from torch import Tensor
 
 from medkin.retrieval import tiles
+from medkin.retrieval.arrays import Array, as_tensor
 from medkin.retrieval.hits import Hits, Searched, tiled_top_k
 from medkin.retrieval.inputs import Embedded, checked, require_count, require_finite
 from medkin.retrieval.measures import MEASURES, Measure, measure_name
@@ -14,22 +15,26 @@ PLAIN_TERMS = {"cpu": 3e8, "cuda": 1e11}  # A term is one place of one pair.
 _plain_terms: Counter[str] = Counter()
 
 
-def similarity(queries: Tensor, gallery: Tensor, measure: str = "rdbsm") -> Tensor:
+def similarity(queries: Array, gallery: Array, measure: str = "rdbsm") -> Tensor:
     """(Q, D) and (N, D) → float64 (Q, N). Larger is closer, so distances come negated."""
     chosen = MEASURES[measure_name(measure)]
-    asked, searched = checked(Embedded(queries), Embedded(gallery))
-    require_finite(asked.embeddings, "queries")
+    asked, searched = _sides(queries, gallery)
     require_finite(searched.embeddings, "gallery")
     return all_scores(asked.embeddings, searched.embeddings, chosen)
 
 
-def top_k(queries: Tensor, gallery: Tensor, k: int = 10, measure: str = "rdbsm") -> Hits:
+def top_k(queries: Array, gallery: Array, k: int = 10, measure: str = "rdbsm") -> Hits:
     """Each query's best float64 scores and their rows, both (Q, min(k, N)). Exact; ties go to the lower row."""
     chosen = MEASURES[measure_name(measure)]
     require_count(k)
-    asked, searched = checked(Embedded(queries), Embedded(gallery))
-    require_finite(asked.embeddings, "queries")
+    asked, searched = _sides(queries, gallery)
     return best_places(asked, Searched(searched), min(k, len(gallery)), chosen)
+
+
+def _sides(queries: Array, gallery: Array) -> tuple[Embedded, Embedded]:
+    asked, searched = checked(Embedded(as_tensor(queries, "queries")), Embedded(as_tensor(gallery, "gallery")))
+    require_finite(asked.embeddings, "queries")
+    return asked, searched
 
 
 def all_scores(queries: Tensor, gallery: Tensor, measure: Measure) -> Tensor:
