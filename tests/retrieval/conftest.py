@@ -9,6 +9,9 @@ def path(request, monkeypatch):
     """Send every job down one path, whatever its size."""
     limit = 0 if request.param == "compiled" else float("inf")
     monkeypatch.setattr(search, "PLAIN_TERMS", {"cpu": limit, "cuda": limit})
+    monkeypatch.setattr(search, "_failures", {})
+    yield
+    assert not search._failures, "The compiled path fell back to plain torch."
 
 
 @pytest.fixture

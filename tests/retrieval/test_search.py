@@ -9,7 +9,7 @@ import torch
 from scipy.spatial.distance import cdist
 
 from medkin.errors import UserError
-from medkin.retrieval import MEASURES, hits, similarity, top_k
+from medkin.retrieval import MEASURES, hits, search, similarity, top_k
 
 
 def brute_force(queries, gallery, measure):
@@ -130,12 +130,12 @@ def test_nan_and_infinity_are_refused(path, device, measure, value):
     good = vectors("sparse", 300).to(device)
     bad = good.clone()
     bad[299, 5] = value
-    for search in (top_k, similarity):
+    for function in (top_k, similarity):
         for count in (1, 70):
             with pytest.raises(UserError, match="Row 299 of the gallery"):
-                search(good[:count], bad, measure=measure)
+                function(good[:count], bad, measure=measure)
         with pytest.raises(UserError, match="Row 299 of the queries"):
-            search(bad, good, measure=measure)
+            function(bad, good, measure=measure)
 
 
 def test_k_beyond_the_gallery_returns_what_there_is(path, device):
@@ -184,6 +184,7 @@ search.PLAIN_TERMS["cpu"] = 0
 from numba.core import caching
 caching._CacheLocator.ensure_cache_path = lambda self: open("/", "w")
 assert torch.equal(top_k(queries, x)[1], expected)
+assert not search._failures
 """
     run(code, NUMBA_CPU_NAME="generic", PATH="")
 
@@ -200,6 +201,7 @@ def test_a_forked_process_can_search_after_its_parent(path, monkeypatch):
     def as_a_loader_worker():
         torch.set_num_threads(1)
         assert_exact(x[:30], x, "rdbsm")
+        assert not search._failures
 
     child = multiprocessing.get_context("fork").Process(target=as_a_loader_worker, daemon=True)
     child.start()

@@ -24,7 +24,9 @@ class Embedded(NamedTuple):
 
     def to(self, device: torch.device | str) -> "Embedded":
         items = _tensors(self, "items")
-        return Embedded(items.embeddings.to(device), *(None if codes is None else codes.to(device) for codes in items[1:]))
+        return Embedded(
+            items.embeddings.to(device), *(None if codes is None else codes.to(device) for codes in items[1:])
+        )
 
 
 def checked(queries: Embedded, gallery: Embedded) -> tuple[Embedded, Embedded]:

@@ -1,10 +1,15 @@
 """Exact search under one measure, by whichever path suits the job."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
+import torch
 from torch import Tensor
 
+from medkin.console import say
+from medkin.errors import UserError
 from medkin.retrieval import tiles
 from medkin.retrieval.arrays import Array, as_tensor
 from medkin.retrieval.hits import Hits, Searched, tiled_top_k
@@ -12,7 +17,9 @@ from medkin.retrieval.inputs import Embedded, checked, require_count, require_fi
 from medkin.retrieval.measures import MEASURES, Measure, measure_name
 
 PLAIN_TERMS = {"cpu": 3e8, "cuda": 1e11}  # A term is one place of one pair.
+COMPILERS = {"cpu": "Numba", "cuda": "torch.compile"}
 _plain_terms: Counter[str] = Counter()
+_failures: dict[str, object] = {}  # The kinds of device whose compiler has failed in this process.
 
 
 def similarity(queries: Array, gallery: Array, measure: str = "rdbsm") -> Tensor:
@@ -38,14 +45,15 @@ def _sides(queries: Array, gallery: Array) -> tuple[Embedded, Embedded]:
 
 
 def all_scores(queries: Tensor, gallery: Tensor, measure: Measure) -> Tensor:
-    if not _worth_compiling(queries, len(gallery)):
-        _plain_terms[queries.device.type] += queries.numel() * len(gallery)
-        return tiles.scores(queries, gallery, measure)
-    if not gallery.is_cpu:
-        return tiles.scores(queries, gallery, measure, fuse=True)
-    from medkin.retrieval.cpu import threads
+    if _worth_compiling(queries, len(gallery)):
+        with _fenced(queries.device.type):
+            if not gallery.is_cpu:
+                return tiles.scores(queries, gallery, measure, fuse=True)
+            from medkin.retrieval.cpu import threads
 
-    return threads.scores(queries, gallery, measure)
+            return threads.scores(queries, gallery, measure)
+    _plain_terms[queries.device.type] += queries.numel() * len(gallery)
+    return tiles.scores(queries, gallery, measure)
 
 
 def best_places(queries: Embedded, searched: Searched, k: int, measure: Measure) -> Hits:
@@ -53,9 +61,10 @@ def best_places(queries: Embedded, searched: Searched, k: int, measure: Measure)
     # For a large part of the gallery, sorting beats keeping a heap.
     few = 0 < 16 * k <= searched.length
     if few and queries.embeddings.is_cpu and _worth_compiling(queries.embeddings, searched.length):
-        from medkin.retrieval.cpu import threads
+        with _fenced("cpu"):
+            from medkin.retrieval.cpu import threads
 
-        return threads.best_places(queries, searched, k, measure)
+            return threads.best_places(queries, searched, k, measure)
     require_finite(searched.gallery.embeddings, "gallery")
     return tiled_top_k(partial(all_scores, measure=measure), queries, searched, k)
 
@@ -63,7 +72,24 @@ def best_places(queries: Embedded, searched: Searched, k: int, measure: Measure)
 def _worth_compiling(queries: Tensor, rows: int) -> bool:
     """Plain torch serves a process until its work adds up to about what loading a compiler costs."""
     kind, terms = queries.device.type, queries.numel() * rows
-    if terms and _plain_terms[kind] + terms > PLAIN_TERMS[kind]:
+    if terms and kind not in _failures and _plain_terms[kind] + terms > PLAIN_TERMS[kind]:
         _plain_terms[kind] += terms  # Once paid for, the compiler serves every later job.
         return True
     return False
+
+
+@contextmanager
+def _fenced(kind: str) -> Iterator[None]:
+    """If the compiler fails inside, carry on after the block, and leave it alone for the rest of the process.
+
+    Both compilers work anew for each type or shape, so any call can fail, and their errors have no common class.
+    """
+    try:
+        yield
+    except (UserError, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        mine = object()
+        if _failures.setdefault(kind, mine) is mine:  # Atomic, so that one thread alone reports.
+            reason = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+            say(f"{COMPILERS[kind]} does not work here ({reason}), so plain torch finds the same hits, more slowly.")

@@ -6,7 +6,6 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from medkin.console import say
 from medkin.retrieval.measures import Measure, Size, Total
 
 
@@ -41,21 +40,27 @@ def prepared(vectors: Tensor, measure: Measure) -> Tensor:
 
 
 @cache
-def fused(total: Total, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
+def fused(total: Total) -> Callable[[Tensor, Tensor], Tensor]:
     """The total as one kernel, which never stores the queries × gallery × values terms."""
     kernel = torch.compile(TOTALS[total], dynamic=True)
-    try:
-        kernel(*(torch.ones(shape, dtype=torch.float64, device=device) for shape in [(16, 1, 128), (512, 128)]))
-    except RuntimeError as error:
-        say(f"Searching more slowly, since torch.compile does not work here: {str(error).splitlines()[0]}")
-        return TOTALS[total]
-    return kernel
+
+    def run(x: Tensor, y: Tensor) -> Tensor:
+        # torch compiles again for each grad mode, autocast state, kind of view and axis of length 1, and gives up
+        # after eight. So the kernel sees one state, and fresh tensors of at least two rows.
+        with torch.inference_mode(), torch.autocast(y.device.type, enabled=False):
+            return kernel(_fresh(x), _fresh(y))[: len(x), : len(y)]
+
+    return run
+
+
+def _fresh(rows: Tensor) -> Tensor:
+    return rows.new_empty(2 if len(rows) == 1 else len(rows), *rows.shape[1:]).copy_(rows)
 
 
 def scores(queries: Tensor, gallery: Tensor, measure: Measure, fuse: bool = False) -> Tensor:
     """(Q, N) scores. Autocast leaves float64 alone, so it has no effect here."""
     n = gallery.shape[1]
-    total = fused(measure.total, gallery.device) if fuse else TOTALS[measure.total]
+    total = fused(measure.total) if fuse else TOTALS[measure.total]
     terms = 2**17 if gallery.is_cpu else 2**26
     width = max(1, min(len(gallery), terms // n // (1 if gallery.is_cpu else 16)))
     height = max(1, terms // (n * width))
