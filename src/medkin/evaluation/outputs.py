@@ -31,6 +31,8 @@ def group_means(values: Tensor, groups: Tensor) -> Tensor:
 class Outputs:
     """Row for row with `items`, which has at least `id`, `case`, `label`, `value` and `patient`.
 
+    It may add `copy`, which copies of one picture share, and `group`, which the patients that copies tie share.
+
     Attributes:
         embeddings: (N, D).
         answers: The final head's class shares (N, K), or its number (N, 1) in a regression. None with no head.
@@ -54,6 +56,8 @@ class Outputs:
         answers, network = (
             None if part is None else group_means(part, groups) for part in (self.answers, self.network)
         )
+        if "copy" in cases:
+            cases["copy"] = cases["case"].map(_case_copies(self.items))
         return replace(
             self,
             items=cases.assign(id=cases["case"]),
@@ -68,13 +72,38 @@ class Outputs:
         return [classes[i] for i in self.answers.argmax(1).tolist()]
 
 
+def _case_copies(items: pd.DataFrame) -> pd.Series:
+    """A case is a copy of another only if they hold the same pictures: a shared blank slice does not tie them."""
+    whole = items[~items["case"].isin(items["case"][items["copy"].isna()])]
+    return whole["copy"].astype(str).groupby(whole["case"]).agg(lambda names: "|".join(sorted(set(names))))
+
+
+def _numbered(name: str, tables: Sequence[pd.DataFrame]) -> Tensor:
+    """A column's codes down the tables in turn, from 0 in the order met, and -1 where it is missing."""
+    columns = [table[name].to_numpy(object) if name in table else np.full(len(table), None) for table in tables]
+    return torch.tensor(pd.factorize(np.concatenate(columns))[0], dtype=torch.int64)
+
+
+def patient_codes(*tables: pd.DataFrame) -> Tensor:
+    """Each item's patient, down the tables in turn. The patients of one `group` count as one."""
+    patients = _numbered("patient", tables)
+    if not any("group" in table for table in tables):
+        return patients
+    # By way of the patient, so that one whose group only some rows give is still one patient.
+    groups = pd.Series(_numbered("group", tables).numpy()).groupby(patients.numpy()).transform("max").to_numpy()
+    return torch.tensor(pd.factorize(np.where(groups < 0, patients.numpy(), groups + len(patients)))[0])
+
+
 def embedded(queries: Outputs, gallery: Outputs, device: torch.device | str = "cpu") -> tuple[Embedded, Embedded]:
-    """Both sides as tensors, with their labels and patients numbered alike."""
-    labels, patients = (distinct(queries.items[name], gallery.items[name]) for name in ("label", "patient"))
+    """Both sides as tensors, with their labels, patients and copies numbered alike."""
+    tables = (queries.items,) if queries is gallery else (queries.items, gallery.items)
+    labels, patients = _numbered("label", tables), patient_codes(*tables)
+    copies = _numbered("copy", tables) if all("copy" in table for table in tables) else None
 
-    def side(outputs: Outputs) -> Embedded:
+    def side(outputs: Outputs, rows: slice) -> Embedded:
         groups = None if outputs.answers is None else outputs.answers.argmax(1)
-        names = codes(outputs.items["label"], labels), codes(outputs.items["patient"], patients)
-        return Embedded(outputs.embeddings, *names, groups).to(device)
+        own = None if copies is None else copies[rows]
+        return Embedded(outputs.embeddings, labels[rows], patients[rows], groups, own).to(device)
 
-    return side(queries), side(gallery)
+    asking = side(queries, slice(len(queries.items)))
+    return asking, asking if queries is gallery else side(gallery, slice(len(queries.items), None))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from medkin.evaluation.classification import classification_scores
-from medkin.evaluation.outputs import Outputs, codes, distinct, embedded
+from medkin.evaluation.outputs import Outputs, codes, embedded, patient_codes
 from medkin.retrieval import Embedded, Ranking, bootstrap, by_class, score_queries
 
 K = 10
@@ -58,7 +58,7 @@ def means(values: dict[str, Tensor]) -> Statistics:
 
 
 def patients_of(outputs: Outputs) -> Tensor:
-    return codes(outputs.items["patient"], distinct(outputs.items["patient"]))
+    return patient_codes(outputs.items)
 
 
 def head_statistics(outputs: Outputs, classes: list[str]) -> Statistics:

@@ -12,12 +12,16 @@ LARGEST = 1e150  # A norm much beyond this makes squares overflow float64.
 
 
 class Embedded(NamedTuple):
-    """Items as retrieval sees them: `embeddings` (N, D), and int64 (N,) codes. `groups` are predicted classes."""
+    """Items as retrieval sees them: `embeddings` (N, D), and int64 (N,) codes.
+
+    `groups` are predicted classes. Copies of one picture share a code in `copies`, where a negative one means none.
+    """
 
     embeddings: Tensor
     labels: Tensor | None = None
     patients: Tensor | None = None
     groups: Tensor | None = None
+    copies: Tensor | None = None
 
     def take(self, rows: Tensor | slice) -> "Embedded":
         return Embedded(self.embeddings[rows], *(None if codes is None else codes[rows] for codes in self[1:]))

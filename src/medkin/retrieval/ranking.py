@@ -9,6 +9,7 @@ from torch import Tensor
 
 from medkin.errors import UserError
 from medkin.retrieval.arrays import Array, as_tensor
+from medkin.retrieval.eligible import stray_copies, without_own_copies
 from medkin.retrieval.hits import TILE, Hits, Searched, best_first, no_hits, spans, tiled_top_k, without_own_patient
 from medkin.retrieval.inputs import Embedded, checked, require_count, require_finite
 from medkin.retrieval.measures import MEASURES, measure_name
@@ -58,12 +59,30 @@ class Ranking:
         return cls(**{**values, "blocks": tuple(Block(**block) for block in values.get("blocks", ()))})
 
     def top_k(self, queries: Embedded, gallery: Embedded, k: int = 10) -> Hits:
-        """Scores and rows, both (Q, min(k, N)), never of the query's own patient. An empty place is -inf and -1."""
+        """Scores and rows, both (Q, min(k, N)), never the query's own patient or copy. An empty place is -inf, -1."""
         require_count(k)
         queries, gallery = self._checked(queries, gallery)
         k = min(k, len(gallery.embeddings))
         if self.blocks or self.group_first:
             require_finite(gallery.embeddings, "gallery")
+        strays = stray_copies(queries, gallery)
+        if queries.copies is None or gallery.copies is None or not strays.any():
+            return self._among_other_patients(queries, gallery, k)
+        # The search knows only of patients, so a query with copies asks for that many more hits, and drops them.
+        # Rounding up to a power of 2 keeps the searches few.
+        depths = (k + strays.double().log2().ceil().exp2().long()).clamp(max=len(gallery.embeddings))
+        scores, rows = no_hits(queries.embeddings, k)
+        for depth in depths.unique().tolist():
+            for members in _where(depths == depth).split(max(1, TILE // depth)):
+                found, places = self._among_other_patients(queries.take(members), gallery, depth)
+                own = queries.copies[members, None]
+                dropped = (gallery.copies[places] == own) & (own >= 0)
+                kept = dropped.argsort(dim=1, stable=True)[:, :k]
+                scores[members] = found.masked_fill(dropped, -torch.inf).gather(1, kept)
+                rows[members] = places.masked_fill(dropped, -1).gather(1, kept)
+        return scores, rows
+
+    def _among_other_patients(self, queries: Embedded, gallery: Embedded, k: int) -> Hits:
         if queries.groups is None or gallery.groups is None:
             return self._best(queries, Searched(gallery), k)
         scores, rows = no_hits(queries.embeddings, k)
@@ -85,10 +104,12 @@ class Ranking:
         """For a few queries at a time, the rows that `top_k` gives when k is the whole gallery."""
         queries, gallery = self._checked(queries, gallery)
         require_finite(gallery.embeddings, "gallery")
+        if not stray_copies(queries, gallery).any():
+            queries = queries._replace(copies=None)
         for span in spans(len(queries.embeddings), TILE // max(gallery.embeddings.shape)):
             some = queries.take(span)
             scores = without_own_patient(self.scores(some.embeddings, gallery.embeddings), some, gallery)
-            rows = best_first(scores)
+            rows = best_first(without_own_copies(scores, some, gallery))
             rows.masked_fill_(scores.isinf().gather(1, rows), -1)
             if some.groups is not None and gallery.groups is not None:
                 later = (gallery.groups[rows] != some.groups[:, None]) | (rows < 0)

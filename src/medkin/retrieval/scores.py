@@ -7,6 +7,7 @@ from torch import Tensor
 
 from medkin.errors import UserError
 from medkin.retrieval.arrays import Array, as_tensor
+from medkin.retrieval.eligible import counts
 from medkin.retrieval.hits import TILE, spans
 from medkin.retrieval.inputs import Embedded, checked, require_count, require_finite
 from medkin.retrieval.ranking import Ranking
@@ -22,7 +23,7 @@ def score_queries(
     require_count(min(ks, default=0))
     queries, gallery = checked(queries, gallery)
     asked, _ = _labels(queries, gallery)
-    eligible, relevant = _counts(queries, gallery)
+    eligible, relevant = counts(queries, gallery)
     found = {k: torch.zeros_like(relevant) for k in ks}
     deep = {name: torch.zeros_like(relevant) for name in ("map", "map@r") if full}
     for span, correct in _correct(ranking, queries, gallery, None if full else max(ks)):
@@ -68,25 +69,6 @@ def _labels(queries: Embedded, gallery: Embedded) -> tuple[Tensor, Tensor]:
     return queries.labels, gallery.labels
 
 
-def _matches(asked: Tensor, held: Tensor) -> Tensor:
-    """For each code in `asked`, how many in `held` equal it."""
-    held, asked = held.sort().values, asked.contiguous()
-    return (torch.searchsorted(held, asked, right=True) - torch.searchsorted(held, asked)).double()
-
-
-def _counts(queries: Embedded, gallery: Embedded) -> tuple[Tensor, Tensor]:
-    """How many gallery items each query may retrieve, and how many of those are relevant."""
-    asked, held = _labels(queries, gallery)
-    relevant = _matches(asked, held)
-    if queries.patients is None or gallery.patients is None:
-        return torch.full_like(relevant, len(held)), relevant
-    labels = torch.cat([asked, held]).unique(return_inverse=True)[1]
-    patients = torch.cat([queries.patients, gallery.patients]).unique(return_inverse=True)[1]
-    pairs = patients * len(labels) + labels
-    own_relevant = _matches(pairs[: len(asked)], pairs[len(asked) :])
-    return len(held) - _matches(queries.patients, gallery.patients), relevant - own_relevant
-
-
 def _correct(ranking: Ranking, queries: Embedded, gallery: Embedded, k: int | None) -> Iterator[tuple[slice, Tensor]]:
     """For some queries at a time, whether the hit at each rank is relevant, down to rank `k` or to the end."""
     asked, held = _labels(queries, gallery)
@@ -103,8 +85,8 @@ def _correct(ranking: Ranking, queries: Embedded, gallery: Embedded, k: int | No
 
 def _at_each_relevant(correct: Tensor) -> tuple[Tensor, Tensor]:
     """The precision at, and the rank of, each query's first, second, … relevant hit; past its last, 0 and infinity."""
-    counts = correct.sum(1, keepdim=True)
-    found = torch.arange(1, max(1, int(counts.max())) + 1, device=correct.device, dtype=torch.float64)
+    totals = correct.sum(1, keepdim=True)
+    found = torch.arange(1, max(1, int(totals.max())) + 1, device=correct.device, dtype=torch.float64)
     ranks = found.new_full((len(correct), len(found)), torch.inf)
-    ranks.masked_scatter_(found <= counts, correct.nonzero()[:, 1].double() + 1)
+    ranks.masked_scatter_(found <= totals, correct.nonzero()[:, 1].double() + 1)
     return found / ranks, ranks

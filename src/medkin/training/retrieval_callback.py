@@ -15,14 +15,21 @@ from medkin.evaluation.scores import LOGGED_MEASURES, K, retrieval_scores
 from medkin.retrieval import Ranking
 from medkin.training.collector import Collector
 
-REQUIRED, OPTIONAL = ("embeddings", "labels", "ids"), ("patients", "cases", "answers")
+REQUIRED, OPTIONAL = ("embeddings", "labels", "ids"), ("patients", "copies", "cases", "answers")
+
+
+def _copy_codes(copies: Any) -> np.ndarray:
+    """As objects, since NumPy would make a NaN among strings the text "nan", which all such items would share."""
+    codes = copies.tolist() if hasattr(copies, "tolist") else copies
+    return np.array([None if pd.isna(c) or (c == "" if isinstance(c, str) else c < 0) else c for c in codes], object)
 
 
 class RetrievalCallback(L.Callback):
     """Logs `val/MEASURE/precision@K`, with recall, chance and ceiling. Each item queries the other patients' items.
 
     `validation_step` returns a dict of `embeddings`, `labels` and `ids`, or those three in that order. The dict may add
-    `patients`; `cases`, to score each case's mean embedding; and `answers`, class shares whose group ranks first.
+    `patients`; `copies`, a code that copies of one picture share, and that is missing, empty or negative for none;
+    `cases`, to score each case's mean embedding; and `answers`, class probabilities whose group ranks first.
 
     Args:
         measures: The measures to rank by.
@@ -41,7 +48,10 @@ class RetrievalCallback(L.Callback):
         if not (isinstance(outputs, Mapping) and all(name in outputs for name in REQUIRED)):
             raise UserError("RetrievalCallback needs validation_step to return embeddings, labels and ids, as a dict.")
         if not trainer.sanity_checking:
-            self.collectors[loader].add({name: outputs.get(name) for name in (*REQUIRED, *OPTIONAL)})
+            columns = {name: outputs.get(name) for name in (*REQUIRED, *OPTIONAL)}
+            if columns["copies"] is not None:
+                columns["copies"] = _copy_codes(columns["copies"])
+            self.collectors[loader].add(columns)
 
     def on_validation_epoch_end(self, trainer: L.Trainer, module: L.LightningModule) -> None:
         for loader, collector in sorted(self.collectors.items()):
@@ -54,6 +64,8 @@ class RetrievalCallback(L.Callback):
         items = pd.DataFrame(
             {"label": found["labels"], "patient": found.get("patients", ids), "case": found.get("cases", ids)}
         )
+        if "copies" in found:
+            items["copy"] = found["copies"]
         outputs = Outputs(
             items, torch.from_numpy(found["embeddings"]), None if answers is None else torch.from_numpy(answers)
         )
