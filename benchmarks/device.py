@@ -20,7 +20,7 @@ from PIL import Image
 
 from medkin.commands.fit import fit
 from medkin.console import console
-from medkin.model.checkpoint import default_device
+from medkin.devices import default_device
 from medkin.retrieval import top_k
 from medkin.training import DataModule
 

@@ -14,6 +14,6 @@ model:
     epochs: 45
     lr: 0.003
     start_size: 0.6
-    flip: true
+    flip: auto
 data:
   size: 160

@@ -13,6 +13,6 @@ model:
     epochs: 15
     lr: 0.002
     backbone_lr_scale: 0.4
-    flip: true  # Turn this off if left and right tell your classes apart.
+    flip: auto
 data:
   batch_size: 16

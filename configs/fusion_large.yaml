@@ -16,7 +16,7 @@ model:
     lr: 0.002
     backbone_lr_scale: 0.4
     start_size: 0.6
-    flip: true  # Turn this off if left and right tell your classes apart.
+    flip: auto
 data:
   size: 288
   batch_size: 16

@@ -2,10 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock
+
 from medkin.errors import UserError
+
+LOCK = ".lock"
 
 
 @contextmanager
@@ -39,6 +43,7 @@ def replacing(path: str | Path, durable: bool = True) -> Iterator[Path]:
     draft = path.with_name(f".partial-{os.getpid()}-{path.name}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
+        draft.unlink(missing_ok=True)  # Writing would follow a link of that name.
         try:
             yield draft
             if durable:
@@ -46,3 +51,29 @@ def replacing(path: str | Path, durable: bool = True) -> Iterator[Path]:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def write_text(text: str, path: str | Path) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")  # A file's name need not be UTF-8.
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Make `folder`, and be its only writer. A folder that was made here and is left empty goes again."""
+    fresh = not folder.exists()
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        if (folder / LOCK).is_symlink():
+            (folder / LOCK).unlink()
+        lock = FileLock(folder / LOCK)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        # A waiter notices that the file it locked has gone, and locks a new one.
+        with suppress(OSError):
+            (folder / LOCK).unlink()
+            if fresh:
+                folder.rmdir()
+        lock.release()

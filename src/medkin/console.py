@@ -1,14 +1,18 @@
 """What the user sees: messages and progress bars, from the first process alone."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from rich.console import Console
+from rich.console import Console, ConsoleRenderable
 from rich.progress import track
+from rich.segment import Segments
 
 T = TypeVar("T")
+# What a terminal would obey or cannot show: control codes, marks that reorder text, and bytes that are not UTF-8.
+UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 # Labels and paths are the user's text, so nothing printed is read as markup.
 console = Console(
@@ -23,9 +27,17 @@ def is_first_process() -> bool:
     return all(os.environ.get(name, "0") == "0" for name in ("LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
 
 
-def say(message: object) -> None:
-    if is_first_process():
-        console.print(message)
+def printable(text: str) -> str:
+    return UNPRINTABLE.sub("\ufffd", text)
+
+
+def say(message: str | ConsoleRenderable) -> None:
+    if not is_first_process():
+        return
+    if isinstance(message, str):
+        console.print(printable(message))
+    else:
+        console.print(Segments(part._replace(text=printable(part.text)) for part in console.render(message)))
 
 
 def progress(steps: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:

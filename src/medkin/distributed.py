@@ -29,13 +29,14 @@ def gather(value: T) -> list[T]:
 
 def once(job: Callable[[], T]) -> T:
     """Run `job` on the first process, and give all of them its result or its refusal."""
-    outcome: T | UserError | None = None
+    outcome: list[Any] = [None]
     if rank() == 0:
         try:
-            outcome = job()
+            outcome = [job()]
         except UserError as error:
-            outcome = error
-    shared: Any = gather(outcome)[0]
-    if isinstance(shared, UserError):
-        raise shared
-    return shared
+            outcome = [error]
+    if world_size() > 1:
+        dist.broadcast_object_list(outcome, src=0)
+    if isinstance(outcome[0], UserError):
+        raise outcome[0]
+    return outcome[0]

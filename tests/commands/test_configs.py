@@ -5,6 +5,8 @@ import pytest
 import timm
 import torch
 import yaml
+from lightning import Callback
+from pictures import cloud, save
 from PIL import Image
 from torchvision.models import squeezenet1_1
 
@@ -14,8 +16,10 @@ from medkin.commands.config import packaged_configs
 from medkin.commands.export import export
 from medkin.commands.fit import fit
 from medkin.commands.onnx import onnx
+from medkin.commands.run import make_trainer
 
 CONFIGS = sorted(path.name for path in packaged_configs().glob("*.yaml"))
+TRAINED = [name for name in CONFIGS if "epochs:" in (packaged_configs() / name).read_text()]
 PORTABLE = {
     "denception_oct.yaml": (["images", "descriptors"], ["embedding", "answers"]),
     "vesselness_forest.yaml": (["descriptors"], ["embedding", "answers"]),
@@ -59,9 +63,6 @@ def test_a_config_runs_end_to_end(config, folder, device, tmp_path):
 
     scores = scoring.test(run / "best.ckpt")
     assert scores["synthetic"] == ("brats" in config)
-    assert all(
-        0 <= scores[name] <= 1 for name in ("accuracy", "auroc", "f1", "rdbsm/precision@10", "cosine/precision@10")
-    )
     items = export(tmp_path / "index", run / "best.ckpt").items
     assert (items["split"] == "test").sum() == scores["items"]
     tested = items[items["split"] == "test"]
@@ -77,6 +78,62 @@ def test_a_config_runs_end_to_end(config, folder, device, tmp_path):
         described = onnx(run / "best.ckpt", tmp_path / "model.onnx")
         assert (list(described["inputs"]), described["outputs"]) == PORTABLE[config]
         assert described["parity_gap"] < 1e-4
+
+
+@pytest.fixture(scope="module")
+def spots(tmp_path_factory):
+    """A spot near the top or near the bottom. Texture cannot tell which, so the network has to."""
+    root, random, (y, x) = tmp_path_factory.mktemp("spots"), np.random.default_rng(0), np.mgrid[:48, :48]
+    for n in range(140):
+        distance = np.hypot(x - random.uniform(12, 36), y - (13, 34)[n % 2] - random.uniform(-3, 3))
+        picture = np.array(cloud(n, 48)) * 0.3 + 30 + 140 * (distance < 8)
+        save(picture.astype("u1"), root / ("top", "bottom")[n % 2] / f"{n}.png")
+    return root
+
+
+@pytest.mark.parametrize("config", TRAINED)
+def test_a_config_that_trains_learns(config, spots, folder, tmp_path):
+    options = {"data.size": 48, "trainer.accelerator": "cpu", "trainer.default_root_dir": tmp_path}
+    # MKSIFT's descriptors do not say where they are, so the RNN gets textures.
+    options |= {"data.root": folder, "model.keypoints": 24} if "rnn" in config else {"data.root": spots}
+    options |= {"model.backbones.1.resolution": 48} if "squeezenet" in config else {}
+    options |= {"trainer.max_epochs": 12} if "denception" in config else {}
+    scores = scoring.test(fit(config, options | local_weights(config, tmp_path)) / "best.ckpt")
+    print(scores)
+    assert scores["chance/balanced_accuracy"] <= 0.5
+    assert scores["balanced_accuracy"] >= 0.85
+    assert scores.get("network/balanced_accuracy", 1) >= 0.85
+    assert (
+        scores["precision@10"] - scores["chance/precision@10"]
+        >= (scores["ceiling/precision@10"] - scores["chance/precision@10"]) / 2
+    )
+
+
+class Waits(Callback):
+    """The waits for the device from the start of each training step to the start of the next."""
+
+    def __init__(self, counts):
+        self.counts, self.steps = counts, []
+
+    def on_train_batch_start(self, trainer, module, batch, index):
+        if index:
+            self.steps.append(self.counts["waits"])
+        self.counts.clear()
+
+
+@pytest.mark.parametrize("config", TRAINED)
+def test_a_training_step_never_waits_for_the_device(config, folder, pretend_cuda, tmp_path, monkeypatch):
+    waits = Waits(pretend_cuda)
+    monkeypatch.setattr(
+        "medkin.commands.run.make_trainer",
+        lambda options: make_trainer(options | {"callbacks": [*options["callbacks"], waits]}),
+    )
+    options = {"data.root": folder, "data.size": 32, "trainer.default_root_dir": tmp_path}
+    options |= {"trainer.max_epochs": 1, "trainer.limit_train_batches": 3, "trainer.log_every_n_steps": 1}
+    options |= {"trainer.enable_progress_bar": True} | ({"model.keypoints": 8} if "rnn" in config else {})
+    options |= {"model.backbones.1.resolution": 32} if "squeezenet" in config else {}
+    fit(config, options | local_weights(config, tmp_path))
+    assert waits.steps == [0, 0]
 
 
 @pytest.mark.parametrize("config", ["vesselness_forest.yaml", "colour_nmi.yaml", "rdbsm_colour_texture.yaml"])

@@ -20,6 +20,7 @@ from medkin.commands.export import export
 from medkin.reports.comparison import kendall_w
 from medkin.reports.gradcam import heat_maps
 from medkin.retrieval import MEASURES
+from medkin.training.saving import KeepCheckpoints
 
 RED = (224, 32, 32)
 CONFIG = "rdbsm_colour_texture.yaml"
@@ -54,6 +55,23 @@ def test_describe_at_a_size_gives_what_a_model_sees(folder, tmp_path):
     np.testing.assert_allclose(describe(["colour_moments"], options).iloc[:, 3:], index.embeddings, atol=1e-4)
 
 
+def test_describe_counts_every_lesion_and_leaves_an_empty_mask_blank(make_folder, cli, tmp_path):
+    root, mask = make_folder(tmp_path / "data", {"a": 3}), np.zeros((3, 40, 48), "u1")
+    mask[1, :10, :10], mask[2, 20:, 20:] = 255, 255
+    for name, values in {
+        "0_0_mask": mask[1],
+        "0_0_mask_1": mask[2],
+        "0_1_mask": mask[0],
+        "1_0_mask": mask.sum(0),
+    }.items():
+        Image.fromarray(values.astype("u1")).save(root / f"a/p000{name}.png")
+    words = ("describe", "--data.root", root, "--data.mask_pattern", "{stem}_mask.png", "--output", "f.csv")
+    assert "1 items have an empty mask or region" in cli(*words, "--features", "region_shape", "glcm").out
+    table = pd.read_csv("f.csv").iloc[:, 3:]
+    assert list(table.isna().sum(axis=1)) == [0, table.shape[1], 0]
+    assert table.iloc[0, 0] == table.iloc[2, 0] > 0
+
+
 def test_check_passes_clean_data_and_lists_each_fault(make_folder, cli, tmp_path):
     root = make_folder(tmp_path / "data", {"a": 8, "b": 8})
     assert cli("check", "--data.root", root, "--sheet", "seen.png").code == 0
@@ -81,6 +99,31 @@ def test_crossval_runs_three_variants_on_the_same_folds(folder, quick, tmp_path)
     assert list(load_model(tmp_path / "folds/descriptors/fold_1/best.ckpt").widths) == ["texture", "shape"]
     split = pd.read_csv(tmp_path / "folds/both/fold_1/split.csv")
     assert set(split["id"][split["split"] == "test"]) == set(table["id"][table["fold"] == 1])
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_a_killed_crossval_goes_on_from_where_it_stopped(folder, quick, cli, tmp_path, monkeypatch):
+    options = quick | {"data.root": folder, "config": "denception_oct.yaml", "folds": 2, "ablate": False}
+    save, saved = KeepCheckpoints.on_train_epoch_end, []
+
+    def dying(*arguments):
+        saved.append(save(*arguments))
+        if len(saved) == 3:
+            raise Killed
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(KeepCheckpoints, "on_train_epoch_end", dying)
+        cli("crossval", "--output", "folds", options=options)
+    first = (tmp_path / "folds/model/fold_0/best.ckpt").read_bytes()
+    assert "other settings" in cli("crossval", "--output", "folds", options=options | {"folds": 3}).refusal()
+    outcome = cli("crossval", "--output", "folds", options=options)
+    assert (outcome.code, outcome.out.count("Epoch "), "chance" in outcome.out) == (0, 1, True)
+    assert (tmp_path / "folds/model/fold_0/best.ckpt").read_bytes() == first
+    assert pd.read_csv("folds/predictions.csv")["id"].nunique() == 72
+    assert "never overwritten" in cli("crossval", "--output", "folds", options=options).refusal()
 
 
 def test_kendalls_w_follows_friedmans_statistic():

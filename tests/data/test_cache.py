@@ -3,6 +3,7 @@ import os
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from medkin.data.options import DataOptions
 from medkin.data.pictures import Pictures
 from medkin.data.prepare import to_float
 from medkin.data.store import Store, read_rows
+from medkin.user import cache_folder
 
 KEYS = [f"k{n}" for n in range(12)]
 
@@ -73,6 +75,35 @@ def test_a_cache_survives_moving_and_losing_a_shard(tmp_path):
     shutil.move(tmp_path / "a", tmp_path / "b")
     assert values(Store(tmp_path / "b", "x").fill(KEYS, squares(calls), 3, "")) == [n**2 for n in range(12)]
     assert calls == [0, 1, 2]
+
+
+@pytest.mark.parametrize("age", [-1, 60])
+def test_a_shard_full_of_zeros_is_filled_again(age, tmp_path, monkeypatch):
+    monkeypatch.setattr("medkin.data.store.ON_DISK_SECONDS", age)
+    for _ in range(2):
+        shard = Path(Store(tmp_path, "x").fill(KEYS, squares([]), 3, "")[4].shard)
+    before, calls = shard.stat(), []
+    time.sleep(0.02)
+    shard.write_bytes(bytes(before.st_size))
+    os.utime(shard, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert values(Store(tmp_path, "x").fill(KEYS, squares(calls), 3, "")) == [n**2 for n in range(12)]
+    assert calls == [3, 4, 5]
+
+
+def test_a_batch_reads_its_own_rows_and_maps_nothing(tmp_path, monkeypatch):
+    entries = Store(tmp_path, "x").fill(KEYS, squares([]), 3, "")
+    monkeypatch.setattr("mmap.mmap", None)
+    assert values([entries[n] for n in (11, 0, 5, 0)]) == [121, 0, 25, 0]
+    os.truncate(entries[11].shard, 30)
+    with pytest.raises(UserError, match="cut short"):
+        values(entries)
+
+
+def test_the_cache_is_where_the_user_keeps_caches(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert cache_folder(None) == Path(os.environ["MEDKIN_CACHE"])
+    monkeypatch.delenv("MEDKIN_CACHE")
+    assert cache_folder(None) == tmp_path / "medkin"
 
 
 def cached(root, channels=1, size=16):

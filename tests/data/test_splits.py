@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from medkin.data.copies import tie_patients
 from medkin.data.history import History
 from medkin.data.options import DataOptions
 from medkin.data.splits import assign_splits, make_folds
@@ -10,7 +11,12 @@ from medkin.data.splits import assign_splits, make_folds
 def items_of(patients, labels, splits=None, pixels=None):
     names = [f"{patient}/{n}" for n, patient in enumerate(patients)]
     columns = {"id": names, "patient": patients, "label": labels, "split": splits, "pixels": pixels or names}
-    return pd.DataFrame(columns).assign(value=np.nan, known_patient=True)
+    return tied(pd.DataFrame(columns).assign(value=np.nan, known_patient=True, case=names, sketch=None))
+
+
+def tied(items):
+    items = items.assign(copy=items["pixels"])
+    return items.assign(group=tie_patients(items))
 
 
 def random_items(seed, patients=150):
@@ -38,7 +44,7 @@ def test_patients_and_copies_stay_together_whatever_the_order(seed):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_adding_patients_moves_nobody(seed):
-    items = random_items(seed).assign(pixels=lambda frame: frame["id"])
+    items = tied(random_items(seed).assign(pixels=lambda frame: frame["id"]))
     earlier = items[items["patient"] < "c"]
     assert split_of(items)[earlier.index].equals(split_of(earlier))
 
@@ -84,7 +90,7 @@ def test_folds_hold_out_each_patient_once_with_even_classes():
 
 def test_a_history_knows_renamed_items_and_their_patients():
     items = items_of([*"aabc"], [*"xxxx"], ["train", "train", "val", "test"], [*"1234"])
-    history = History.from_dict(History.of(items).to_dict())
+    history = History.of(items)
     later = items_of([*"qrsta", "z"], [*"xxxxxx"], ["test"] * 6, [*"124459"])
     later["known_patient"] = [False] * 4 + [True] * 2
     found = history.recognise(later)

@@ -1,3 +1,5 @@
+import shutil
+
 import imagecodecs
 import numpy as np
 import pydicom
@@ -6,6 +8,7 @@ import torch
 from pydicom import Dataset, pixels, uid
 from pydicom.encaps import encapsulate
 
+from medkin.commands.export import export
 from medkin.data.scan import scan
 from medkin.errors import UserError
 from medkin.imaging.decode import decode, load_image
@@ -187,3 +190,48 @@ def test_folders_of_patients_and_series_are_no_classes(tmp_path, write_series):
     for patient in ("p1", "p2"):
         write_series(tmp_path / patient / "ct", VOLUME[:2], PatientID=patient)
     assert [(source.label, source.patient) for source in scan(tmp_path).sources] == [(None, "p1"), (None, "p2")]
+
+
+def table_of(entries, first, bits, packed=False):
+    table = item()
+    table[0].add_new("LUTDescriptor", "SS" if first < 0 else "US", [len(entries), first, bits])
+    table[0].add_new("LUTData", "OW", np.array(entries, "u1" if packed else "<u2").tobytes())
+    return table
+
+
+@pytest.mark.parametrize("keyword", ["VOILUTSequence", "ModalityLUTSequence"])
+@pytest.mark.parametrize("packed", [True, False])
+def test_a_table_of_8_bit_entries(tmp_path, write_dicom, keyword, packed):
+    ramp = np.arange(256, dtype=np.uint8)
+    path = write_dicom(tmp_path / "a", ramp[None], **{keyword: table_of(ramp[::-1], 0, 8, packed)})
+    np.testing.assert_allclose(load_image(path).flatten(), 1 - ramp / 255, atol=1e-6)
+
+
+@pytest.mark.parametrize("implicit", [True, False])
+@pytest.mark.parametrize(("dtype", "intercept"), [(np.int16, 0), (np.uint16, -1024)])
+def test_a_table_that_starts_below_zero(tmp_path, write_dicom, implicit, dtype, intercept):
+    stored = (np.array([[-500, -100, -99, -98, 40]]) - intercept).astype(dtype)
+    tags = {"RescaleSlope": 1, "RescaleIntercept": intercept, "VOILUTSequence": table_of([0, 819, 4095], -100, 12)}
+    dataset = pydicom.dcmread(write_dicom(tmp_path / "a", stored, **tags))
+    if implicit:
+        dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+    dataset.save_as(tmp_path / "b", enforce_file_format=True)
+    assert load_image(tmp_path / "b").flatten().tolist() == pytest.approx([0, 0, 0.2, 1, 1])
+
+
+@pytest.mark.parametrize("directions", [[1, 0, 0, 0, 1, 0], [-1, 0, 0, 0, 1, 0]], ids=["upward", "downward"])
+@pytest.mark.parametrize("windowed", [True, False])
+def test_one_slice_of_an_indexed_series_finds_itself(tmp_path, write_series, windowed, directions):
+    random = np.random.default_rng(0)
+    for patient in "abc":
+        volume = (random.uniform(0, 300, (6, 16, 16)) * np.arange(1, 7)[:, None, None]).astype(np.int16)
+        paths = write_series(tmp_path / "data" / patient, volume, PatientID=patient, ImageOrientationPatient=directions)
+        for path, values in zip(paths, volume, strict=True) if windowed else ():
+            dataset = pydicom.dcmread(path)
+            dataset.WindowCenter, dataset.WindowWidth = int(values.max()) // 2, int(values.max())
+            dataset.save_as(path)
+    options = {"data.root": tmp_path / "data", "data.size": 16}
+    index = export(tmp_path / "index", config="rdbsm_colour_texture.yaml", options=options)
+    for number, path in enumerate(paths):
+        hit = index.search(shutil.copy(path, tmp_path / "query.dcm"), k=1).iloc[0]
+        assert (hit["id"], hit["is_query"], hit["same_patient"]) == (f"c/{number}", True, True)

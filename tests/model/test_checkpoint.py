@@ -36,7 +36,7 @@ def plugin(tmp_path, monkeypatch):
 def test_it_holds_no_patient_id_or_item_path(run):
     contents = torch.load(run / "best.ckpt", weights_only=True)
     header = repr(contents["medkin"])
-    assert contents["medkin"]["format"] == 1
+    assert contents["medkin"]["format"] == 2
     assert contents["medkin"]["recipe"]["classes"] == ["across", "down", "slant"]
     assert ".png" not in header
     assert "p0001" not in header

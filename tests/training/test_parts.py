@@ -2,11 +2,13 @@ import lightning as L
 import numpy as np
 import pytest
 import torch
+from pytorch_metric_learning.losses import SupConLoss
 from torch.utils.data import DataLoader
 
 from medkin import load_model
 from medkin.training import DataModule, DenCeptionClassifier, RetrievalCallback, samplers
 from medkin.training.augment import augment
+from medkin.training.losses import supervised_contrastive
 from medkin.training.samplers import EvaluationBatches, TrainingBatches, batch_per_device
 from medkin.training.schedule import growing_side, one_cycle, scaled_epochs
 
@@ -71,6 +73,14 @@ def test_images_grow_to_their_whole_size_before_the_best_epoch_is_chosen():
     assert [growing_side(224, 0.5, done) for done in (0, 0.3, 0.5, 0.75, 1)] == [128, 160, 192, 224, 224]
     assert growing_side(299, 0.5, 0.75) == growing_side(299, 1, 0) == 299
     assert growing_side(40, 0.5, 0) == 40
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2, 0, 1, 0, 3, 3], [0, 1, 2, 3], [1, 1, 1], [0, 0, 1, 1]])
+def test_the_contrastive_loss_and_its_gradient_equal_the_metric_learning_librarys(labels):
+    embeddings, labels = torch.randn(len(labels), 6, generator=torch.Generator().manual_seed(0)), torch.tensor(labels)
+    losses = [loss(embeddings.requires_grad_(), labels) for loss in (supervised_contrastive, SupConLoss(0.1))]
+    torch.testing.assert_close(*losses)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, embeddings)[0] for loss in losses))
 
 
 class Stranger(L.LightningModule):

@@ -1,26 +1,24 @@
 """`check`: what is wrong with the data, before any training."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from medkin.commands.processes import one_device
 from medkin.commands.settings import Options, gather_options, resolve
-from medkin.console import listing, progress, say
+from medkin.console import listing, say
 from medkin.data.audit import audit
 from medkin.data.catalogue import SKIPPED, read_catalogue
-from medkin.data.pictures import Pictures
-from medkin.data.prepare import to_float
 from medkin.data.splits import EXCLUDED, assign_splits
 from medkin.errors import UserError
-from medkin.imaging.resize import resize
-from medkin.model.inference import batches
+from medkin.output import output_if
 from medkin.reports.sheets import MOST_HITS, MOST_ROWS, Tile, check_sheet_path, draw_sheet, pictures_of, save_sheet
 from medkin.reports.summary import plain_table, write_json
 
-THUMBNAIL = 32
 FAULTS = {
     "leaked": "validation or test items whose pixels or patient also occur in training",
     "patients_in_two_splits": "patients in two splits",
@@ -29,19 +27,8 @@ FAULTS = {
 }
 WARNINGS = {
     "near_duplicates": "sets of nearly identical images",
-    "near_leaked": "validation or test items with a near copy in training",
+    "near_leaked": "validation or test items with a near copy in training, which `fit` will leave out",
 }
-
-
-def thumbnails(items: pd.DataFrame, size: int) -> np.ndarray:
-    """uint8 (N, 32, 32), each the mean of its channels."""
-    small = np.empty((len(items), THUMBNAIL, THUMBNAIL), np.uint8)
-    for channels, places in items.groupby("channels").indices.items():
-        pictures = Pictures(items.iloc[places], size, channels)
-        for rows in progress(batches(np.arange(len(places)), 64), "Looking for copies"):
-            grey = to_float(pictures.images(rows)).mean(1, keepdim=True)
-            small[places[rows]] = resize(grey, THUMBNAIL)[:, 0].mul(255).round().numpy()
-    return small
 
 
 def samples(items: pd.DataFrame, size: int) -> list[list[Tile]]:
@@ -83,17 +70,20 @@ def check(
     sheet = sheet or (output and Path(output).with_suffix(".png"))
     if sheet:
         check_sheet_path(sheet)
-    data = resolve([pair for pair in gather_options(config, options) if pair[0].startswith("data.")]).options
+    settings = resolve([pair for pair in gather_options(config, options) if not pair[0].startswith("model")])
+    data = settings.options
     if data.root is None:
         raise UserError("`check` needs images. Give --data.root.")
-    catalogue = read_catalogue(replace(data, skip_unreadable=True))
+    findings_file = output_if(output, "findings", [config, sheet, *data.tables])
+    sheet_file = output_if(sheet, "sheet of samples", [data.root])
+    catalogue = read_catalogue(replace(data, skip_unreadable=True), device=one_device(settings))
     items = catalogue.items
     # The user's own split is checked as it is, leaks and all. With none, `fit`'s stands in.
     made = assign_splits(items, data)[0]
     split = items["split"].where(items["split"].notna(), made.where(made != EXCLUDED, "train"))
     items = items.assign(split=split, patient=items["patient"].where(items["known_patient"]))
     unreadable = sorted(catalogue.unreadable)
-    findings = {"items": len(items), "unreadable": unreadable, **audit(items, thumbnails(items, data.size))}
+    findings = {"items": len(items), "unreadable": unreadable, **audit(items)}
     findings["unreadable_reasons"] = [catalogue.unreadable[name] for name in unreadable]
     findings["unmatched_rows"] = catalogue.unmatched
     findings["faults"] = sum(len(findings[name]) for name in ("unreadable", *FAULTS))
@@ -101,10 +91,10 @@ def check(
         if not line.startswith(SKIPPED):
             say(line)
     show(findings)
-    if output:
-        write_json(findings, output)
-    if sheet:
-        save_sheet(draw_sheet(samples(items, data.size)), sheet)
+    if findings_file:
+        findings_file.write(partial(write_json, findings))
+    if sheet_file:
+        sheet_file.write(partial(save_sheet, draw_sheet(samples(items, data.size))))
     for path in filter(None, (output, sheet)):
         say(f"Wrote {path}")
     return findings

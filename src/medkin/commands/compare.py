@@ -1,15 +1,17 @@
 """`compare`: every measure on one or more indexes, as one page and its tables."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
-from medkin.atomic import replacing
+from medkin.atomic import write_text
 from medkin.console import listing, say
+from medkin.devices import default_device, devices_line
 from medkin.errors import UserError, nearest
 from medkin.index.index import Index
-from medkin.model.checkpoint import default_device
+from medkin.output import Output
 from medkin.reports.comparison import Tables, head_tables, map_table, query_rows, retrieval_tables
 from medkin.reports.gallery import indexed_pictures
 from medkin.reports.page import Section, render
@@ -77,6 +79,10 @@ def protocol(indexes: list[Index], everything: bool) -> list[str]:
         notes.append(f"{who} queries the rest of them, less its own patient's.")
     if everything and any(index.header["fitted"] for index in indexes):
         notes.append("The queries include items that a model was fitted on, so the retrieval scores flatter it.")
+    if not all(index.header.get("training_items_known", True) for index in indexes):
+        notes.append(
+            "An index was exported without its run's record. If its model saw these items, the scores flatter."
+        )
     synthetic = any(index.header["synthetic"] for index in indexes)
     return notes + caveat_lines({"synthetic": synthetic, "patients_known": bool(items["known_patient"].all())})
 
@@ -90,19 +96,23 @@ def compare(index: str | Path | Sequence[str | Path], output: str | Path, querie
         raise UserError(f"--queries cannot be {queries}. {nearest(queries, ('held-out', 'all'))}")
     indexes = [Index.open(folder) for folder in ([index] if isinstance(index, str | Path) else index)]
     require_alike(indexes)
+    folder = Path(output).expanduser()
+    page = Output(folder / "report.html", "report")
+    say(devices_line(default_device()))
     everything = queries == "all" or not any(one.header["fitted"] for one in indexes)
     short = [one.folder.resolve().name for one in indexes]
     names = short if len(set(short)) == len(short) else [str(one.folder) for one in indexes]
     sections = [section(one, name, everything) for one, name in zip(indexes, names, strict=True)]
-    notes, folder = protocol(indexes, everything), Path(output).expanduser()
+    notes = protocol(indexes, everything)
 
     tables: Tables = {}
     for kind in dict.fromkeys(kind for one in sections for kind in one.tables):
         own = {one.name: one.tables[kind] for one in sections if kind in one.tables}
         tables[kind] = pd.concat(own, names=["index", "row"]).reset_index("index").reset_index(drop=True)
-        write_table(tables[kind], folder / f"{kind}.csv")
-    with replacing(folder / "report.html") as draft:
-        draft.write_text(render(sections, notes), encoding="utf-8")
+    files = {kind: Output(folder / f"{kind}.csv", "report's table") for kind in tables}
+    for kind, file in files.items():
+        file.write(partial(write_table, tables[kind]))
+    page.write(partial(write_text, render(sections, notes)))
 
     if "summary" in tables:
         table = plain_table("index", "measure", "P@5", "P@10", "95% interval", "mAP", "chance")

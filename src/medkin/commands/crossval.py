@@ -1,28 +1,42 @@
 """`crossval`: patient-grouped folds, and what the descriptors add."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 
+from medkin.atomic import discard_drafts, locked, write_text
 from medkin.commands.config import find_config
 from medkin.commands.predict import prediction_table
-from medkin.commands.run import make_module, train
+from medkin.commands.processes import trainer_options
+from medkin.commands.restore import kept_settings
+from medkin.commands.run import make_module, train, training_device
 from medkin.commands.scoring import caveats
 from medkin.commands.settings import Options, Settings, gather_options, resolve
 from medkin.console import is_first_process, say
-from medkin.data.catalogue import read_catalogue
+from medkin.data.catalogue import Catalogue, read_catalogue
 from medkin.data.splits import make_folds
 from medkin.distributed import once
 from medkin.errors import UserError
 from medkin.evaluation.folds import OutOfFold
+from medkin.evaluation.outputs import Outputs
 from medkin.evaluation.scores import Scores
+from medkin.model.checkpoint import Checkpoint, read_checkpoint, shareable
 from medkin.model.inference import infer
+from medkin.model.parts import modules_named
+from medkin.model.recipe import Recipe
 from medkin.reports.summary import caveat_lines, figure, interval, plain_table, write_json
 from medkin.spreadsheet import write_table
 from medkin.training import DataModule
+from medkin.training.saving import BEST, LAST
+from medkin.training.trainer import launch, make_trainer
+from medkin.user import digest
 
+# Holds a digest of the settings and the data until the last fold is done.
+UNFINISHED = ".unfinished"
 # Each variant's changes to the model's design.
 VARIANTS: dict[str, dict[str, Any]] = {
     "both": {},
@@ -33,10 +47,12 @@ SHOWN = ("accuracy", "balanced_accuracy", "auroc", "precision@10")
 
 
 def show(scores: dict[str, Scores], names: tuple[str, ...]) -> None:
-    table = plain_table("model", "score", "value", "95% interval")
+    table = plain_table("model", "score", "value", "95% interval", "chance")
     for variant, values in scores.items():
         for name in names:
-            table.add_row(variant, name, figure(values[name]), interval(values, name))
+            table.add_row(
+                variant, name, figure(values[name]), interval(values, name), figure(values.get(f"chance/{name}"))
+            )
     say(table)
     if gain := scores.get("both - backbone"):
         name = "mae" if names == ("mae",) else "balanced_accuracy"
@@ -45,18 +61,64 @@ def show(scores: dict[str, Scores], names: tuple[str, ...]) -> None:
         say(f"By the paired interval of {name}, the descriptors {verdict}.")
 
 
+def require_free(folder: Path, job: str | None = None) -> None:
+    """Refuse all but a new or empty folder, or one that a killed run of this `job` left."""
+    marker = folder / UNFINISHED
+    if marker.exists() and job and marker.read_text() != job:
+        raise UserError(
+            f"{folder} holds an unfinished crossval of other settings or data. Give those again to resume it, or "
+            "choose a new folder for --output."
+        )
+    if not marker.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
+        raise UserError(f"{folder} is not empty, and a run is never overwritten. Choose a new folder for --output.")
+
+
+def job_digest(settings: Settings, items: pd.DataFrame, folds: int, ablate: bool) -> str:
+    """Of all that the folds' results rest on."""
+    data = shareable(settings.data) | {"num_workers": None}
+    described = items.filter(regex="^(id|key|label|value|patient|column:.*)$").to_csv()
+    return digest(kept_settings(settings), data, described, folds, ablate)
+
+
+def run_fold(
+    settings: Settings, changes: dict[str, Any], catalogue: Catalogue, folder: Path, device: torch.device
+) -> tuple[Checkpoint, Outputs]:
+    """A fold's model and its outputs for the test items, going on from wherever a killed run stopped."""
+    module, data = make_module(settings), DataModule(**settings.data)
+    module.design |= changes
+    if "descriptors" in changes:  # Without descriptors, nothing reads the masks.
+        data.options = replace(data.options, mask_pattern=None, mask_column=None)
+        catalogue = replace(catalogue, items=catalogue.items.assign(has_region=None))
+    data.catalogue = catalogue
+    data.require_held_out()
+    plugins, (has_best, has_last) = (
+        modules_named(settings.model),
+        once(lambda: [(folder / n).exists() for n in (BEST, LAST)]),
+    )
+    checkpoint = read_checkpoint(folder / BEST, plugins, device) if has_best else None
+    if checkpoint and checkpoint.model.finished:
+        say("It is already done.")
+    else:
+        if has_last:
+            module.adopt(read_checkpoint(folder / LAST, plugins))
+        once(lambda: discard_drafts(folder))
+        checkpoint = train(module, data, settings, folder.absolute, folder / LAST if has_last else None).checkpoint
+    return checkpoint, infer(checkpoint.model, data.inputs(checkpoint.model, "test"))
+
+
 def crossval(
     config: str | Path, output: str | Path, options: Options | None = None, folds: int = 5, ablate: bool = True
 ) -> dict[str, Any]:
     """Out-of-fold scores over every labelled item, whatever split the data names.
 
     With `ablate`, a model that has backbones and descriptors is also run with each alone, on the same folds.
+    The same command resumes one that was killed.
     """
     folder = Path(output).expanduser()
-    if is_first_process() and folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise UserError(f"{folder} is not empty, and a run is never overwritten. Choose a new folder for --output.")
+    if is_first_process():
+        require_free(folder)
     settings = resolve(gather_options(config, options), Settings(name=find_config(config).stem), needs_model=True)
-    catalogue = read_catalogue(settings.options)
+    catalogue = read_catalogue(settings.options, device=training_device(settings))
     items = catalogue.items[catalogue.items["value" if catalogue.regression else "label"].notna()]
     if items.empty:
         raise UserError("Cross-validation needs labels. Give them by class folders or --data.table.")
@@ -67,36 +129,47 @@ def crossval(
     variants = VARIANTS if ablate and design["backbones"] and design["descriptors"] else {"model": {}}
 
     results = {variant: OutOfFold(classes) for variant in variants}
-    for fold, split in enumerate(splits):
-        for variant, changes in variants.items():
-            say(f"Fold {fold + 1} of {folds}: {variant}")
-            module, data = make_module(settings), DataModule(**settings.data)
-            module.design |= changes
-            data.catalogue = replace(catalogue, items=items.assign(split=split))
-            data.require_held_out()
-            run = train(module, data, settings, (folder / variant / f"fold_{fold}").absolute)
-            model = run.checkpoint.model
-            outputs = infer(model, data.inputs(model, "test"))
-            results[variant].add(
-                outputs.by_case() if catalogue.per_case else outputs, model.recipe.classes, model.ranking
-            )
+    device, job = launch(make_trainer(trainer_options(settings))), job_digest(settings, items, folds, ablate)
+    with ExitStack() as stack:
 
+        def claim() -> None:
+            stack.enter_context(locked(folder))
+            # A run that was refused before its first fold leaves only its marker.
+            if any(folder.glob("[!.]*")):
+                require_free(folder, job)
+            write_text(job, folder / UNFINISHED)
+
+        once(claim)
+        for fold, split in enumerate(splits):
+            for variant, changes in variants.items():
+                say(f"Fold {fold + 1} of {folds}: {variant}")
+                own = replace(catalogue, items=items.assign(split=split))
+                checkpoint, outputs = run_fold(settings, changes, own, folder / variant / f"fold_{fold}", device)
+                recipe = checkpoint.model.recipe
+                outputs = outputs.by_case() if catalogue.per_case else outputs
+                results[variant].add(outputs, recipe.classes, checkpoint.model.ranking)
+        return report(results, folds, caveats(checkpoint, catalogue, items), replace(recipe, classes=classes), folder)
+
+
+def report(
+    results: dict[str, OutOfFold], folds: int, facts: dict[str, bool], recipe: Recipe, folder: Path
+) -> dict[str, Any]:
     scores = {variant: result.scores() for variant, result in results.items()}
-    main, *others = variants
+    main, *others = results
     scores |= {f"{main} - {other}": results[main].gain_over(results[other]) for other in others}
-    facts = caveats(run.checkpoint, catalogue, items)
     flat = {"items": len(results[main].pooled().items), "folds": folds} | scores[main] | facts
     flat |= {f"{variant}/{name}": value for variant in scores if others for name, value in scores[variant].items()}
     tables = []
     for variant, result in results.items():
         pooled = result.pooled()
-        table = prediction_table(pooled, replace(model.recipe, classes=classes)).drop(columns="split")
+        table = prediction_table(pooled, recipe).drop(columns="split")
         tables.append(table.assign(model=variant, fold=pooled.items["fold"]))
     once(lambda: write_table(pd.concat(tables), folder / "predictions.csv"))
     once(lambda: write_json(flat, folder / "scores.json"))
+    once((folder / UNFINISHED).unlink)
 
     say(f"\nOut-of-fold scores on {flat['items']:,} items:")
-    show(scores, SHOWN if classes else ("mae",))
+    show(scores, SHOWN if recipe.classes else ("mae",))
     for line in caveat_lines(facts):
         say(line)
     say(f"Wrote {folder / 'scores.json'} and {folder / 'predictions.csv'}")

@@ -1,7 +1,8 @@
 """`describe`: handcrafted features, one row an item."""
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby, zip_longest
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,10 +10,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from medkin.commands.processes import one_device
 from medkin.commands.settings import Options, gather_options, read_value, resolve
-from medkin.console import progress, say
+from medkin.console import listing, progress, say
 from medkin.data.annotations import Annotations
 from medkin.data.catalogue import data_root, passed_over, refuse_unreadable
+from medkin.data.depth import share_depth
 from medkin.data.pictures import item_id
 from medkin.data.prepare import enhance
 from medkin.data.scan import scan
@@ -20,18 +23,20 @@ from medkin.data.threads import in_threads
 from medkin.errors import UserError
 from medkin.imaging.decode import decode
 from medkin.imaging.resize import resize, resize_mask
-from medkin.imaging.source import MODALITIES, Source
+from medkin.imaging.source import MODALITIES, Depth, Source
 from medkin.model.branches import Descriptors
-from medkin.model.checkpoint import default_device
 from medkin.model.parts import Spec, classes_in, complete
+from medkin.output import output_if
 from medkin.spreadsheet import check_table_path, write_table
 
-# Files of about this many bytes in all are decoded and described together.
+# On the CPU, each thread decodes and describes files of about this many bytes in all.
 BYTES_AT_ONCE, MOST_AT_ONCE = 500_000, 64
+# Decoded values that wait to be described together.
+VALUES_AT_ONCE = 2**26
 
 
 class Read(NamedTuple):
-    rows: list[tuple[str, int, bool | None]]
+    source: int
     pixels: Tensor
     mask: Tensor | None
 
@@ -45,15 +50,43 @@ def named_part(spec: Spec) -> dict[str, Any]:
     return complete(spec)
 
 
-def portions(sources: list[Source]) -> Iterator[list[int]]:
+def portions(sources: list[Source], places: Sequence[int]) -> Iterator[list[int]]:
     portion: list[int] = []
     size = 0
-    for i, source in enumerate(sources):
+    for i in places:
         portion.append(i)
-        size += source.path.stat().st_size if source.kind == "picture" else BYTES_AT_ONCE
-        if size >= BYTES_AT_ONCE or len(portion) == MOST_AT_ONCE or i == len(sources) - 1:
+        size += sources[i].path.stat().st_size if sources[i].kind == "picture" else BYTES_AT_ONCE
+        if size >= BYTES_AT_ONCE or len(portion) == MOST_AT_ONCE or i == places[-1]:
             yield portion
             portion, size = [], 0
+
+
+def alike_in_shape(reads: Iterable[Read | None]) -> Iterator[list[Read]]:
+    waiting: dict[object, list[Read]] = {}
+    held = 0
+    for read in filter(None, reads):
+        waiting.setdefault((read.pixels.shape[1:], read.mask is None), []).append(read)
+        held += read.pixels.numel()
+        if held >= VALUES_AT_ONCE:
+            yield from waiting.values()
+            waiting, held = {}, 0
+    yield from waiting.values()
+
+
+def measure(descriptors: Descriptors, reads: Iterable[Read | None], device: torch.device) -> dict[int, Tensor]:
+    """Each source's rows of features. An empty region has none, and gets NaN."""
+    found: dict[int, Tensor] = {}
+    for batch in alike_in_shape(reads):
+        places, pixels, masks = zip(*batch, strict=True)
+        images = torch.cat(pixels).to(device)
+        mask = (
+            torch.cat(masks).to(device) if masks[0] is not None else descriptors.region and descriptors.region(images)
+        )
+        values = descriptors(images, mask)
+        if mask is not None:
+            values.masked_fill_(~mask.flatten(1).any(1, keepdim=True), torch.nan)
+        found |= zip(places, values.cpu().split([len(some) for some in pixels]), strict=True)
+    return found
 
 
 def describe(
@@ -66,10 +99,12 @@ def describe(
     if output:
         check_table_path(output)
     pairs = gather_options(None, options)
-    data, resized = resolve(pairs).options, "data.size" in dict(pairs)
+    settings = resolve(pairs)
+    data, resized = settings.options, "data.size" in dict(pairs)
     if data.root is None:
         raise UserError("`describe` needs images. Give --data.root.")
-    specs, device = [named_part(spec) for spec in features], default_device()
+    target = output_if(output, "features", data.tables)
+    specs, device = [named_part(spec) for spec in features], one_device(settings)
     found = scan(data_root(data), data.mask_pattern, data.include, data.exclude)
     annotations = Annotations(data, found.sources)
     sources, unreadable = annotations.sources, dict(found.unreadable)
@@ -82,44 +117,53 @@ def describe(
     if len(set(descriptors.names)) < len(descriptors.names):
         raise UserError("Two of --features have the same columns. Describe with one at a time.")
 
-    def read(i: int) -> Read | None:
+    rows: dict[int, list[tuple[str, int, bool | None]]] = {}
+    depths: list[Depth | None] = [None] * len(sources)
+
+    def read(bit_depth: int, i: int) -> Read | None:
         try:
-            decoded = decode(sources[i], data.intensity)
+            decoded = decode(sources[i], data.intensity, bit_depth)
         except UserError as error:
             unreadable[sources[i].id] = str(error)
             return None
-        pixels, mask = decoded.pixels, decoded.mask
+        # The rest are still decoded, so that the refusal names every broken file.
+        if unreadable and not data.skip_unreadable:
+            return None
+        pixels, mask, depths[i] = decoded.pixels, decoded.mask, decoded.depth
         if resized:
             pixels, mask = resize(pixels, data.size), mask if mask is None else resize_mask(mask, data.size)
         places = zip_longest(decoded.slices or [], decoded.tumour or [], range(len(pixels)))
-        rows = [(item_id(sources[i], number), i, tumour) for number, tumour, _ in places]
-        return Read(rows, enhance(pixels, data), mask)
+        rows[i] = [(item_id(sources[i], number), i, tumour) for number, tumour, _ in places]
+        return Read(i, enhance(pixels, data, device), mask)
 
-    def measure(portion: list[int]) -> list[tuple[list[Any], Tensor]]:
-        readable = list(filter(None, map(read, portion)))
-        # The rest are still decoded, so that the refusal names every broken file.
-        if unreadable and not data.skip_unreadable:
-            return []
-        results = []
-        for (_, unmasked), group in groupby(readable, lambda one: (one.pixels.shape[1:], one.mask is None)):
-            rows, pixels, masks = zip(*group, strict=True)
-            values = descriptors(torch.cat(pixels).to(device), None if unmasked else torch.cat(masks).to(device))
-            results.append(([row for some in rows for row in some], values.cpu()))
-        return results
+    def describe_all(places: Sequence[int], bit_depth: int) -> dict[int, Tensor]:
+        reader = partial(read, bit_depth)
+        if device.type != "cpu":  # The cores decode, and the GPU gets large batches.
+            return measure(descriptors, progress(in_threads(reader, places), "Describing", len(places)), device)
+        jobs = list(portions(sources, places))
+        done = in_threads(lambda portion: measure(descriptors, map(reader, portion), device), jobs)
+        return {i: values for some in progress(done, "Describing", len(jobs)) for i, values in some.items()}
 
-    jobs = list(portions(sources))
-    results = [result for some in progress(in_threads(measure, jobs), "Describing", len(jobs)) for result in some]
-    notes = passed_over(found) + refuse_unreadable(unreadable, data)
-    if not results:
+    described = describe_all(range(len(sources)), data.bit_depth or 0)
+    depth = share_depth(sources, depths, data.bit_depth)
+    notes = passed_over(found) + refuse_unreadable(unreadable, data) + depth.notes
+    if depth.bits and depth.redo and data.bit_depth is None:
+        described |= describe_all(depth.redo, depth.bits)
+    if not described:
         raise UserError(f"No image in {data.root} can be read. {' '.join(notes)}")
-    items = pd.DataFrame([row for rows, _ in results for row in rows], columns=["id", "source", "tumour"])
+    order = sorted(described)
+    items = pd.DataFrame(chain.from_iterable(rows[i] for i in order), columns=["id", "source", "tumour"])
     labelling = annotations.label(items.assign(row=items.index))
     items = labelling.items.assign(label=labelling.items["value" if labelling.regression else "label"])
-    values = torch.cat([values for _, values in results]).numpy()[items["row"]]
-    table = pd.concat([items[["id", "label", "patient"]], pd.DataFrame(values, columns=descriptors.names)], axis=1)
+    values = pd.DataFrame(torch.cat([described[i] for i in order]).numpy()[items["row"]], columns=descriptors.names)
+    table = pd.concat([items[["id", "label", "patient"]], values], axis=1)
+    if len(empty := items["id"][values.isna().all(axis=1)]):
+        notes.append(
+            f"{len(empty):,} items have an empty mask or region, so their cells are blank: {listing(empty, 3)}."
+        )
     for line in notes + labelling.notes:
         say(line)
-    if output:
-        write_table(table, output)
+    if target:
+        target.write(partial(write_table, table))
         say(f"Wrote {len(descriptors.names):,} features of {len(table):,} items to {output}")
     return table

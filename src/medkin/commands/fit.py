@@ -9,23 +9,25 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from medkin.atomic import discard_drafts
 from medkin.commands.config import find_config
-from medkin.commands.restore import restore
-from medkin.commands.run import Run, make_module, new_version, runs_folder, slurm_marker, train
+from medkin.commands.recognise import read_known
+from medkin.commands.restore import Restored, restore
+from medkin.commands.run import Run, make_module, new_version, runs_folder, slurm_marker, train, training_device
 from medkin.commands.scoring import announce, caveats
-from medkin.commands.settings import Options, Settings, gather_options, resolve
+from medkin.commands.settings import Options, Settings, as_pairs, gather_options, resolve
 from medkin.console import listing, say
-from medkin.data.catalogue import Catalogue, read_catalogue
+from medkin.data.catalogue import Catalogue
 from medkin.data.splits import SPLITS
 from medkin.distributed import once
 from medkin.errors import UserError
-from medkin.model.checkpoint import Checkpoint
 from medkin.model.fitting import score
 from medkin.model.inference import infer
 from medkin.model.parts import modules_named
+from medkin.model.record import record_file
 from medkin.reports.sheets import example_sheet, pictures_of
 from medkin.reports.summary import write_json
 from medkin.spreadsheet import write_table
@@ -40,6 +42,7 @@ def fit(
     plugins: Collection[str] = (),
 ) -> Path:
     """Train, and return the run's folder. `ckpt_path` resumes a run, and so does a SLURM requeue."""
+    options = as_pairs(options)
     marker, resume = None, Path(ckpt_path).expanduser() if ckpt_path else None
     if not resume:
         base = Settings(name=find_config(config).stem if config else "run")
@@ -50,11 +53,12 @@ def fit(
             resume = next((path for path in earlier if path.exists()), None)
             plugins = [*plugins, *modules_named(settings.model)]
     if resume:
-        checkpoint, settings = restore(resume, config, options, plugins, resuming=True)
+        checkpoint, record, settings = restored = restore(resume, config, options, plugins, resuming=True)
     module, data = make_module(settings), DataModule(**settings.data)
+    data.device = training_device(settings)
     if resume:
         module.adopt(checkpoint)
-        data.catalogue = same_split(read_catalogue(data.options), checkpoint, resume)
+        data.catalogue = same_split(restored, data.device, resume)
     data.require_held_out()
     if data.options.root is None:
         say("No --data.root was given, so this run trains on synthetic phantoms.")
@@ -63,7 +67,7 @@ def fit(
 
     def place() -> Path:
         # Any other checkpoint than the latest would write over later epochs, so it starts a run of its own.
-        if resume and resume.name == LAST and resume.with_name("split.csv").exists():
+        if resume and resume.name == LAST and (record.paths or record_file(resume.parent, checkpoint).exists()):
             discard_drafts(resume.parent)
             return resume.parent
         folder = new_version(runs_folder(settings))
@@ -76,14 +80,21 @@ def fit(
     return run.folder
 
 
-def same_split(catalogue: Catalogue, checkpoint: Checkpoint, origin: Path) -> Catalogue:
+def same_split(restored: Restored, device: torch.device, origin: Path) -> Catalogue:
     """The run's own items in their own splits. Items that have come since are left out."""
-    items = checkpoint.history.recognise(catalogue.items)
-    if lost := checkpoint.history.count(*SPLITS) - int((items["own"] & items["split"].isin(SPLITS)).sum()):
+    catalogue, history = read_known(restored, device, strict=True)
+    if history is None:
+        raise UserError(
+            f"The run's record is not beside {origin}, and this data does not give its split again. "
+            "Resume from the run's own folder, or start a new run."
+        )
+    items = catalogue.items
+    if lost := history.count(*SPLITS) - int((items["own"] & items["split"].isin(SPLITS)).sum()):
         raise UserError(f"{lost:,} items of {origin}'s run are gone or changed. Restore them, or start a new run.")
     new = items["id"][~items["own"] & items["label"].notna()]
     notes = [f"Resuming {origin} with its own split."]
-    notes += [f"{len(new):,} items are not of that run, and so not used: {listing(new, 3)}."] * bool(len(new))
+    if len(new):
+        notes.append(f"{len(new):,} items are not of that run, and so not used: {listing(new, 3)}.")
     return replace(
         catalogue, items=items.assign(split=items["split"].where(items["own"])), notes=catalogue.notes + notes
     )

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Collection
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,14 @@ from medkin.atomic import replacing
 from medkin.console import say
 from medkin.data.columns import column_names
 from medkin.data.prepare import preparation
+from medkin.devices import CPU, devices_line
 from medkin.errors import UserError
 from medkin.imaging.resize import resize
 from medkin.imaging.source import MODALITIES
 from medkin.model.checkpoint import load_model
 from medkin.model.model import COLUMNS, Model
 from medkin.model.vote import NeighbourVote
+from medkin.output import Output
 from medkin.reports.summary import write_json
 
 # The largest gap allowed between the two runtimes, as a share of the largest output.
@@ -82,7 +85,7 @@ def description(portable: Portable) -> dict[str, Any]:
     }
     rules = {"range": [0, 1], "resize": "the whole picture to size × size, bilinear with antialiasing"}
     return {
-        "preprocessing": preparation(recipe.options) | rules,
+        "preprocessing": preparation(recipe.options) | {"bit_depth": recipe.options.bit_depth} | rules,
         "inputs": {name: inputs[name] for name in portable.inputs},
         "outputs": portable.outputs,
         "target": recipe.target,
@@ -98,7 +101,18 @@ def onnx(ckpt_path: str | Path, output: str | Path, plugins: Collection[str] = (
     path = Path(output).expanduser()
     if path.suffix.lower() != ".onnx":
         raise UserError(f"Cannot write the model to {path}. Give a name that ends in .onnx.")
-    portable = Portable(load_model(ckpt_path, plugins, "cpu")).eval()
+    model_file, description_file = Output(path, "ONNX model"), Output(path.with_suffix(".json"), "ONNX description")
+    say(devices_line(CPU))
+    portable = Portable(load_model(ckpt_path, plugins, CPU)).eval()
+    gap = model_file.write(partial(save, portable, ckpt_path))
+    described = description(portable) | {"parity_gap": gap}
+    description_file.write(partial(write_json, described))
+    report(portable, path, gap)
+    return described
+
+
+def save(portable: Portable, ckpt_path: object, path: Path) -> float:
+    """Returns the gap between ONNX Runtime and torch."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"), replacing(path) as draft:
         batch = {0: torch.export.Dim("batch")}
@@ -118,12 +132,13 @@ def onnx(ckpt_path: str | Path, output: str | Path, plugins: Collection[str] = (
             raise UserError(
                 f"ONNX Runtime's outputs differ from torch's by {gap:.1e}, so nothing is written. Use load_model."
             )
-    described = description(portable) | {"parity_gap": gap}
-    write_json(described, path.with_suffix(".json"))
+    return gap
+
+
+def report(portable: Portable, path: Path, gap: float) -> None:
     say(f"Wrote {path} and {path.with_suffix('.json')}. ONNX Runtime agrees with torch to {gap:.1e}.")
     say(f"Inputs: {', '.join(portable.inputs)}. Outputs: {', '.join(portable.outputs)}.")
     if "descriptors" in portable.inputs:
         say("The descriptors cannot be exported, so they are an input: compute load_model(ckpt).descriptors(images).")
     if isinstance(portable.model.classifier, NeighbourVote):
         say("The model answers by its nearest training items, so the file gives only the embedding.")
-    return described

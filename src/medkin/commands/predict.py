@@ -2,16 +2,17 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from medkin.commands.processes import start
+from medkin.commands.recognise import read_known
 from medkin.commands.restore import restore
 from medkin.commands.settings import Options
 from medkin.console import progress, say
-from medkin.data.catalogue import read_catalogue
 from medkin.distributed import once, rank, world_size
 from medkin.errors import UserError
 from medkin.evaluation.outputs import Outputs
@@ -19,6 +20,7 @@ from medkin.index.writing import answer_columns
 from medkin.model.inference import Inputs, batches, infer
 from medkin.model.model import Model
 from medkin.model.recipe import Recipe
+from medkin.output import Output, output_if
 from medkin.reports.gradcam import overlays, own_answer
 from medkin.reports.sheets import as_image, save_sheet
 from medkin.spreadsheet import check_table_path, write_table
@@ -37,9 +39,10 @@ def prediction_table(outputs: Outputs, recipe: Recipe) -> pd.DataFrame:
 def write_overlays(model: Model, inputs: Inputs, folder: Path) -> None:
     """A Grad-CAM picture for each item, at `folder/ID.gradcam.png`."""
     objective = own_answer(model)
+    targets = once(lambda: [Output(folder / f"{name}.gradcam.png", "Grad-CAM picture") for name in inputs.items["id"]])
     for rows in progress(batches(np.arange(len(inputs)), inputs.batch_size)[rank() :: world_size()], "Grad-CAM"):
-        for name, picture in zip(inputs.items["id"][rows], overlays(model, inputs, rows, objective), strict=True):
-            save_sheet(as_image(picture, picture.shape[-1]), folder / f"{name}.gradcam.png")
+        for row, picture in zip(rows, overlays(model, inputs, rows, objective), strict=True):
+            targets[row].write(partial(save_sheet, as_image(picture, picture.shape[-1])))
     say(f"Wrote {len(inputs):,} Grad-CAM pictures to {folder}")
 
 
@@ -54,22 +57,23 @@ def predict(
     """A row an item, or a row a volume where the target labels whole volumes. `split` tells what the model has seen."""
     if output:
         check_table_path(output)
-    checkpoint, settings = restore(ckpt_path, config, options, plugins)
+    checkpoint, _, settings = restored = restore(ckpt_path, config, options, plugins)
+    target = output_if(output, "predictions", [ckpt_path, config, *settings.options.tables])
     model, recipe = checkpoint.model, checkpoint.model.recipe
     if not recipe.outputs:
         raise UserError(f"{ckpt_path} was fitted without labels, so it predicts nothing. Use `export` and `search`.")
-    catalogue = read_catalogue(replace(settings.options, classes=None), strict=False)
+    model.to(start(settings))
+    catalogue, _ = read_known(restored, model.device, replace(settings.options, classes=None))
     for line in catalogue.notes:
         say(line)
-    model.to(start(settings))
-    inputs = Inputs(model, checkpoint.history.recognise(catalogue.items), settings.options)
+    inputs = Inputs(model, catalogue.items, settings.options)
     if gradcam:
         write_overlays(model, inputs, Path(gradcam).expanduser())
     outputs = infer(model, inputs)
     table = prediction_table(outputs.by_case() if recipe.per_case else outputs, recipe)
     if checkpoint.synthetic:
         say("This model was trained on synthetic phantoms. Its answers say nothing of real images.")
-    if output:
-        once(lambda: write_table(table, output))
+    if target:
+        once(lambda: target.write(partial(write_table, table)))
         say(f"Wrote {len(table):,} predictions of {recipe.target} to {output}")
     return table

@@ -7,7 +7,9 @@ import torch
 
 from medkin.commands.overrides import as_list
 from medkin.commands.settings import Settings, parse, parser_of
-from medkin.model.checkpoint import default_device
+from medkin.console import say
+from medkin.devices import CPU, default_device, devices_line
+from medkin.slurm import srun_tasks
 
 
 def trainer_options(settings: Settings) -> dict[str, Any]:
@@ -19,11 +21,20 @@ def trainer_options(settings: Settings) -> dict[str, Any]:
     return given | {name: as_list(given.get(name)) for name in ("callbacks", "plugins")}
 
 
+def one_device(settings: Settings) -> torch.device:
+    """The device of a command that runs as one process."""
+    device = CPU if settings.trainer.get("accelerator") == "cpu" else default_device()
+    say(devices_line(device))
+    return device
+
+
 def start(settings: Settings) -> torch.device:
     """This process's device for work without training. Lightning, slow to import, is used only if there is a choice."""
-    alone = all(os.environ.get(name, "1") == "1" for name in ("WORLD_SIZE", "SLURM_NTASKS"))
+    alone = os.environ.get("WORLD_SIZE", "1") == "1" and srun_tasks() == 1
     if alone and not {"accelerator", "devices", "num_nodes", "strategy"} & set(settings.trainer):
-        return default_device()
-    from medkin.training.trainer import launch, make_trainer
+        return one_device(settings)
+    from medkin.training.trainer import announce_devices, launch, make_trainer
 
-    return launch(make_trainer(trainer_options(settings)))
+    trainer = make_trainer(trainer_options(settings))
+    announce_devices(trainer, "float32")
+    return launch(trainer)

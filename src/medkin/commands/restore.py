@@ -1,14 +1,20 @@
 """A checkpoint with new options laid over its own."""
 
+import re
 from collections.abc import Collection
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from dataclasses import asdict, replace
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
 
 from medkin.commands.settings import Options, Settings, gather_options, model_class, resolve
+from medkin.console import say
+from medkin.data.prepare import PREPARATION
 from medkin.errors import UserError
-from medkin.model.checkpoint import Checkpoint, read_checkpoint
+from medkin.index.files import MODEL, is_index, read_header
+from medkin.index.origin import index_record
+from medkin.model.checkpoint import Checkpoint, read_checkpoint, shareable
 from medkin.model.recipe import Recipe
+from medkin.model.record import Record, read_record
 from medkin.retrieval import Ranking
 
 # What a checkpoint keeps of the trainer's settings: plain values that name no class and no machine.
@@ -17,6 +23,20 @@ KEPT = (
     *("limit_train_batches", "limit_val_batches", "check_val_every_n_epoch", "log_every_n_steps", "precision"),
 )
 TABLE_OPTIONS = ("id_column", "label_column", "patient_column", "split_column", "mask_column")
+# What the weights were fitted to, and what acts only while they are being trained.
+SETTLED = tuple(f"data.{name}" for name in (*PREPARATION, "columns"))
+FOR_TRAINING = (
+    *("epochs", "lr", "backbone_lr_scale", "weight_decay"),
+    *("contrastive", "augmentation", "flip", "start_size"),
+)
+
+Pairs = list[tuple[str, Any]]
+
+
+class Restored(NamedTuple):
+    checkpoint: Checkpoint
+    record: Record
+    settings: Settings
 
 
 def kept_settings(settings: Settings) -> dict[str, Any]:
@@ -29,15 +49,18 @@ def kept_settings(settings: Settings) -> dict[str, Any]:
     }
 
 
-def data_for(recipe: Recipe, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def data_for(recipe: Recipe, paths: dict[str, Any] | None, pairs: Pairs) -> dict[str, Any]:
     """The run's data options. Its tables describe its own root, so another root keeps only those that moved with it."""
-    data, given = dict(recipe.data), dict(pairs)
+    data, given = asdict(recipe.options) | (paths or {}), dict(pairs)
     old, new = data["root"], given.get("data.root")
     if old and new and Path(new).expanduser().resolve() != Path(old).resolve():
-        inside = [Path(table).relative_to(old) for table in recipe.options.tables if Path(table).is_relative_to(old)]
+        inside = [Path(table).relative_to(old) for table in data["table"] or () if Path(table).is_relative_to(old)]
         data["table"] = [str(new / table) for table in inside if (Path(new).expanduser() / table).is_file()]
-        if not (data["table"] or given.get("data.table")):
-            data |= dict.fromkeys(TABLE_OPTIONS)
+    if not (data["table"] or given.get("data.table")):
+        data |= dict.fromkeys(TABLE_OPTIONS)
+    pattern = PurePath(data["mask_pattern"] or "")
+    if paths is None and (pattern.is_absolute() or pattern.parts.count("..") > 2):
+        data["mask_pattern"] = None
     # Another machine may have no such folder.
     return data if Path(data["cache_dir"] or "").is_dir() else data | {"cache_dir": None}
 
@@ -48,20 +71,38 @@ def without_files(value: Any) -> Any:
     return [without_files(inner) for inner in value] if isinstance(value, list) else value
 
 
-def apply_design(recipe: Recipe, settings: Settings, origin: object) -> None:
-    """Take the settings' ranking, and refuse any other change to the model, whose weights are set."""
+def chosen_ranking(recipe: Recipe, settings: Settings, origin: object) -> Ranking:
+    """The settings' ranking. Any other change to the model is refused, as its weights are set."""
     from medkin.training.design import choose_parts
 
     design = model_class(settings.model["class_path"])(**settings.model["init_args"]).design
     wanted = choose_parts(design, recipe.channels) | {"late_fusion": design["late_fusion"]}
+    if recipe.regression and not recipe.parts["classifier"]:  # Format 1 fitted none, whatever the config named.
+        wanted["classifier"] = None
     for name, stored in (recipe.parts | {"late_fusion": recipe.late_fusion}).items():
         if without_files(wanted[name]) != without_files(stored):
             raise UserError(
                 f"The config or --model.* options change the {name} of {origin}, whose weights are for the old. "
                 "Leave them out, or fit a new model."
             )
-    ranking = replace(Ranking.from_dict(recipe.ranking), measure=design["measure"], group_first=design["group_first"])
-    recipe.ranking = ranking.to_dict()
+    ranking = Ranking.from_dict(recipe.ranking)
+    if ranking.blocks:
+        return replace(ranking, group_first=design["group_first"])
+    return replace(ranking, measure=design["measure"], group_first=design["group_first"])
+
+
+def refuse_changes(stored: Settings, settings: Settings, explicit: Pairs, origin: object, resuming: bool) -> None:
+    def value(side: Settings, key: str) -> Any:
+        section, _, name = key.partition(".")
+        return (side.data if section == "data" else side.model.get("init_args", {})).get(name)
+
+    for key in dict.fromkeys(key.rstrip("+") for key, _ in explicit):
+        fixed = key in SETTLED or (not resuming and key.removeprefix("model.") in FOR_TRAINING)
+        if fixed and value(settings, key) != value(stored, key):
+            raise UserError(
+                f"{origin} was fitted with --{key} {value(stored, key)}, which its weights rest on. "
+                "Leave the option out, or fit a new model."
+            )
 
 
 def restore(
@@ -70,18 +111,51 @@ def restore(
     options: Options | None,
     plugins: Collection[str],
     resuming: bool = False,
-) -> tuple[Checkpoint, Settings]:
-    checkpoint, pairs = read_checkpoint(ckpt_path, plugins), gather_options(config, options)
-    recipe, stored = checkpoint.model.recipe, Settings(**checkpoint.settings)
+) -> Restored:
+    path = Path(ckpt_path).expanduser().absolute()
+    checkpoint = read_checkpoint(path, plugins)
+    record = read_record(checkpoint, path)
+    if record.history is None and path.name == MODEL and is_index(path.parent):
+        record = index_record(path.parent, read_header(path.parent), checkpoint)
+    return with_options(checkpoint, record, config, options, ckpt_path, resuming)
+
+
+def with_options(
+    checkpoint: Checkpoint,
+    record: Record,
+    config: str | Path | None,
+    options: Options | None,
+    origin: object,
+    resuming: bool = False,
+) -> Restored:
+    """A config's preprocessing gives way to the checkpoint's, and an explicit option that differs is refused."""
+    recipe, explicit = checkpoint.model.recipe, gather_options(None, options)
+    configured = gather_options(config, None)
+    for key, value in configured:
+        if key in SETTLED and key not in dict(explicit) and value != (own := recipe.data[key.removeprefix("data.")]):
+            say(f"{origin} was fitted with --{key} {own}, which holds in place of the config's {value}.")
+    pairs = [pair for pair in configured if pair[0] not in SETTLED]
+    # A measure that is asked for takes the place of a finished late fusion.
+    measure = dict(explicit).get("model.measure") if recipe.ranking["blocks"] and not resuming else None
+    pairs += [pair for pair in explicit if not (measure and pair[0] == "model.measure")]
+
+    stored = Settings(**checkpoint.settings)
     trainer = kept_settings(stored)["trainer"] if resuming else {}
-    settings = resolve(pairs, replace(stored, data=data_for(recipe, pairs), trainer=trainer), needs_model=resuming)
-    if settings.options.intensity != recipe.options.intensity:
+    name = re.sub(r"[/\\:]|^\.*$", "_", str(stored.name))  # It names a folder, and the checkpoint may be anyone's.
+    stored = replace(stored, data=data_for(recipe, record.paths, pairs), trainer=trainer, name=name)
+    settings = resolve(pairs, stored, needs_model=resuming)
+    refuse_changes(stored, settings, explicit, origin, resuming)
+    if settings.options.root is None and not checkpoint.synthetic:
         raise UserError(
-            f"{ckpt_path} knows its items by their pixels under --data.intensity {recipe.options.intensity}. "
-            "Keep that, or fit a new model."
+            f"{origin} is not in the folder of a run of yours, which would say where its data is. "
+            "Give --data.root, and any --data.table."
         )
-    if settings.model != stored.model:
-        apply_design(recipe, settings, ckpt_path)
-    checkpoint.history.relabels = not settings.options.tables
-    recipe.data = settings.data
-    return checkpoint, settings
+    masks = [key for key in ("data.mask_pattern", "data.mask_column") if dict(explicit).get(key)]
+    if masks and not recipe.masked:
+        raise UserError(f"{origin} was fitted without masks, so it cannot use any. Leave out --{masks[0]}.")
+
+    ranking = chosen_ranking(recipe, settings, origin) if settings.model != stored.model else checkpoint.model.ranking
+    if measure:
+        ranking = Ranking(measure, group_first=ranking.group_first)
+    checkpoint.model.recipe = replace(recipe, ranking=ranking.to_dict(), data=shareable(settings.data))
+    return Restored(checkpoint, record, settings)

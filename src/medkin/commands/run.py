@@ -2,29 +2,32 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import lightning as L
+import torch
 import yaml
 from lightning.pytorch.loggers import TensorBoardLogger
 
-from medkin.atomic import replacing, writing
+from medkin.atomic import write_text, writing
 from medkin.commands.processes import trainer_options
 from medkin.commands.restore import kept_settings
 from medkin.commands.settings import Settings, model_class
-from medkin.data.store import digest
 from medkin.distributed import once
 from medkin.model.checkpoint import PREFIX, Checkpoint, read_contents, write_contents
 from medkin.model.fitting import fit_after, fit_before
 from medkin.model.model import learns
 from medkin.model.parts import modules_named
+from medkin.model.record import write_record
 from medkin.spreadsheet import write_table
 from medkin.training import Classifier, DataModule
 from medkin.training.saving import BEST, LAST, KeepCheckpoints
 from medkin.training.schedule import scaled_epochs
-from medkin.training.trainer import launch, make_trainer
+from medkin.training.trainer import announce_devices, launch, make_trainer
+from medkin.user import digest
 
 
 @dataclass
@@ -40,6 +43,14 @@ class Run:
 def make_module(settings: Settings) -> Classifier:
     L.seed_everything(settings.seed_everything, verbose=False)
     return model_class(settings.model["class_path"])(**settings.model["init_args"])
+
+
+def training_device(settings: Settings) -> torch.device:
+    """Check and say how the run will use the machine, before any long work. Returns this process's device."""
+    trainer = make_trainer(trainer_options(settings))
+    precision = "float32" if trainer.precision == "32-true" else f"{trainer.precision} in training, else float32"
+    announce_devices(trainer, precision)
+    return trainer.strategy.root_device
 
 
 def runs_folder(settings: Settings) -> Path:
@@ -66,15 +77,16 @@ def slurm_marker(settings: Settings) -> str | None:
     return job and f".slurm-{job}-{digest(settings.sections())[:8]}"
 
 
-def write_inputs(folder: Path, settings: Settings, data: DataModule) -> None:
-    with replacing(folder / "config.yaml") as draft:
-        draft.write_text(yaml.safe_dump(settings.sections(), sort_keys=False, allow_unicode=True), encoding="utf-8")
+def write_inputs(folder: Path, settings: Settings, data: DataModule, checkpoint: Checkpoint) -> None:
+    write_text(yaml.safe_dump(settings.sections(), sort_keys=False, allow_unicode=True), folder / "config.yaml")
     items = data.catalogue.items
     label = items["value"] if data.catalogue.regression else items["label"]
     split = items[["id"]].assign(
         label=label, patient=items["patient"].where(items["known_patient"]), split=items["split"]
     )
-    write_table(split, folder / "split.csv")
+    if not (folder / "split.csv").exists():  # A resumed run's may be its table.
+        write_table(split, folder / "split.csv")
+    write_record(folder, checkpoint, items, data.options)
 
 
 def train(
@@ -96,22 +108,26 @@ def train(
     training, validation = data.inputs(model, "train"), data.inputs(model, "val")
 
     keeper.folder = folder = once(place)
-    once(lambda: write_inputs(folder, settings, data))
+    once(lambda: write_inputs(folder, settings, data, checkpoint))
     if given.get("logger", True) is True:
         trainer.logger = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
-    contents = {}
+    contents: dict[str, Any] = {}
+
+    def best_weights() -> dict[str, torch.Tensor]:
+        # The optimiser's state stays with the first process, which writes it again.
+        contents.update(read_contents(folder / BEST, modules_named(checkpoint.header())))
+        return {name.removeprefix(PREFIX): value for name, value in contents["state_dict"].items()}
+
     if learns(model):
         trainer.fit(module, datamodule=data, ckpt_path=resume, weights_only=True)
         model.to(trainer.strategy.root_device)
         if not once((folder / BEST).exists):
             trainer.save_checkpoint(folder / BEST, weights_only=False)
-        contents = once(lambda: read_contents(folder / BEST, modules_named(checkpoint.header())))
-        model.load_state_dict({name.removeprefix(PREFIX): value for name, value in contents["state_dict"].items()})
+        model.load_state_dict(once(best_weights))
 
-    model.recipe.mirror = module.flip
+    model.recipe = replace(model.recipe, mirror=module.mirrors)
     tried = fit_after(model, training, validation)
-    contents |= checkpoint.contents()
-    once(lambda: write_contents(contents, folder / BEST))
+    once(lambda: write_contents(contents | checkpoint.contents(), folder / BEST))
     if not once((folder / LAST).exists):
-        once(lambda: write_contents(contents, folder / LAST))
+        once(lambda: write_contents(contents | checkpoint.contents(), folder / LAST))
     return Run(folder, checkpoint, trainer, tried)

@@ -8,10 +8,11 @@ from typing import Any
 import pandas as pd
 
 from medkin.commands.processes import start
+from medkin.commands.recognise import read_known
 from medkin.commands.restore import restore
 from medkin.commands.settings import Options
 from medkin.console import listing, say
-from medkin.data.catalogue import Catalogue, read_catalogue
+from medkin.data.catalogue import Catalogue
 from medkin.data.history import SEEN, History
 from medkin.data.splits import EXCLUDED
 from medkin.distributed import once
@@ -20,6 +21,7 @@ from medkin.evaluation.scores import Scores
 from medkin.model.checkpoint import Checkpoint
 from medkin.model.fitting import score
 from medkin.model.inference import Inputs, infer
+from medkin.output import output_if
 from medkin.reports.summary import caveat_lines, score_table, write_json
 
 
@@ -38,16 +40,17 @@ def announce(title: str, scores: Scores, facts: dict[str, bool]) -> None:
         say(line)
 
 
-def choose_items(items: pd.DataFrame, named: pd.Series, history: History, split: str) -> tuple[pd.DataFrame, str]:
+def choose_items(items: pd.DataFrame, history: History | None, split: str) -> tuple[pd.DataFrame, str]:
     """The items to score, from those that `history` has recognised, and a line that says which they are."""
-    own, expected = items["own"] & (items["split"] == split), history.count(split)
+    own, expected = items["own"] & (items["split"] == split), history.count(split) if history else 0
+    named = items["named_split"]
     if own.sum() > expected / 2:
         missing = f" The other {expected - own.sum():,} are not in this data." * int(own.sum() < expected)
         return items[own], f"Scoring the run's own {own.sum():,} {split} items.{missing}"
     wanted = named == split if (named == split).any() else pd.Series(True, items.index)
     seen = (items["own"] & items["split"].isin(SEEN)) | (items["split"] == EXCLUDED)
     which = "every item" if wanted.all() else f"the {split} split that the data names"
-    less = f", less {(wanted & seen).sum():,} whose pixels or patient the model was trained or selected on"
+    less = f", less {(wanted & seen).sum():,} whose picture or patient the model was trained or selected on"
     return items[wanted & ~seen], f"Scoring {which}{less * int((wanted & seen).any())}."
 
 
@@ -65,11 +68,12 @@ def score_split(
         raise UserError("Scoring needs trained weights. Give --ckpt_path, the best.ckpt that `fit` wrote.")
     if gallery not in ("rest", "train"):
         raise UserError(f"--gallery cannot be {gallery}. {nearest(gallery, ('rest', 'train'))}")
-    checkpoint, settings = restore(ckpt_path, config, options, plugins)
-    model, recipe = checkpoint.model, checkpoint.model.recipe
-    catalogue = read_catalogue(settings.options, strict=False)
-    items = checkpoint.history.recognise(catalogue.items)
-    chosen, which = choose_items(items, catalogue.items["split"], checkpoint.history, split)
+    checkpoint, _, settings = restored = restore(ckpt_path, config, options, plugins)
+    target = output_if(output, "scores", [ckpt_path, config, *settings.options.tables])
+    model, recipe = checkpoint.model.to(start(settings)), checkpoint.model.recipe
+    catalogue, history = read_known(restored, model.device)
+    items = catalogue.items
+    chosen, which = choose_items(items, history, split)
     if chosen.empty:
         raise UserError(f"{which} That leaves nothing. Give --data.root with images that the model has not seen.")
     chosen = chosen[chosen["value" if recipe.regression else "label"].notna()]
@@ -78,10 +82,11 @@ def score_split(
             f"These items or this model have no {recipe.target} to score. Give --data.table, or use `predict`."
         )
     strangers = chosen["label"][chosen["label"].notna() & ~chosen["label"].isin(recipe.classes)]
-    if len(strangers) == len(chosen):
+    if 2 * len(strangers) >= len(chosen):
         raise UserError(
-            f"The model knows {listing(recipe.classes)}, and this data has {listing(strangers.unique())}. Name the "
-            "classes alike, or score retrieval alone with `export` and `compare`."
+            f"The model knows {listing(recipe.classes)}, and {len(strangers):,} of these {len(chosen):,} items are of "
+            f"{listing(strangers.unique())}. Rename classes with --data.label_map '{{OLD: NEW}}', keep some "
+            "with --data.classes, or score retrieval alone with `export` and `compare`."
         )
     training = items[items["own"] & (items["split"] == "train")]
     if gallery == "train" and training.empty:
@@ -98,14 +103,13 @@ def score_split(
         notes.append("This checkpoint is from before the run's last step, so the network's own head answers.")
     for line in notes:
         say(line)
-    model.to(start(settings))
     outputs = infer(model, Inputs(model, chosen, settings.options))
     searched = infer(model, Inputs(model, training, settings.options)) if gallery == "train" else None
     scores, facts = score(model, outputs, gallery=searched), caveats(checkpoint, catalogue, chosen)
     announce("Test" if split == "test" else "Validation", scores, facts)
-    results = scores | facts | {"items_of_unknown_class": len(strangers)}
-    if output:
-        once(lambda: write_json(results, output))
+    results = scores | facts | {"training_items_known": history is not None, "items_of_unknown_class": len(strangers)}
+    if target:
+        once(lambda: target.write(partial(write_json, results)))
     return results
 
 

@@ -1,15 +1,18 @@
 """`search`: the nearest items to a file, a case or a folder of them."""
 
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from medkin.console import say
 from medkin.data.catalogue import PASSED_OVER, Paths, read_queries
+from medkin.data.depth import DEEPER
+from medkin.devices import devices_line
 from medkin.errors import UserError
 from medkin.index.index import Index
-from medkin.model.inference import Inputs, infer
+from medkin.output import output_if
 from medkin.reports.search_sheet import search_sheet, spread
 from medkin.reports.sheets import MOST_ROWS, check_sheet_path, save_sheet
 from medkin.reports.summary import plain_table
@@ -55,17 +58,19 @@ def search(
         check_sheet_path(sheet)
     elif gradcam:
         raise UserError("--gradcam draws on the sheet. Give --sheet hits.png too.")
+    paths = [query] if isinstance(query, str | Path) else list(query)
+    table_file, sheet_file = output_if(output, "hits", [*paths, table]), output_if(sheet, "sheet of hits", paths)
     opened = Index.open(index, plugins)
-    model = opened.checkpoint.model
-    with read_queries(query, model.recipe.options, table) as queries:
-        outputs = infer(model, Inputs(model, queries.items, queries.options))
+    say(devices_line(opened.device))
+    with read_queries(paths, opened.checkpoint.model.recipe.options, table, opened.device) as queries:
+        outputs = opened.embed(queries)
         hits = opened.hits(outputs, k, measure, by, expand)
-        if output:
-            write_table(hits, output)
-        if sheet:
-            save_sheet(search_sheet(opened, outputs, queries.options, hits, by, gradcam), sheet)
+        if table_file:
+            table_file.write(partial(write_table, hits))
+        if sheet_file:
+            sheet_file.write(partial(save_sheet, search_sheet(opened, outputs, queries.options, hits, by, gradcam)))
     for line in queries.notes:
-        if line.startswith(PASSED_OVER):
+        if line.startswith((PASSED_OVER, DEEPER)):
             say(line)
     show(hits, output)
     if opened.header["synthetic"]:

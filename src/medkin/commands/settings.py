@@ -118,11 +118,14 @@ def flatten(config: dict[str, Any]) -> list[tuple[str, Any]]:
     return pairs
 
 
+def as_pairs(options: Options | None) -> list[tuple[str, Any]]:
+    return list(options.items() if isinstance(options, Mapping) else options or [])
+
+
 def gather_options(config: str | Path | None, options: Options | None) -> list[tuple[str, Any]]:
     """The config's values, then the explicit ones, under their dotted names."""
-    given = list(options.items() if isinstance(options, Mapping) else options or [])
     pairs: list[tuple[str, Any]] = []
-    for key, value in [*(flatten(read_config(find_config(config))) if config else []), *given]:
+    for key, value in [*(flatten(read_config(find_config(config))) if config else []), *as_pairs(options)]:
         if key.partition(".")[0] not in SECTIONS:
             raise UserError(f"There is no option --{key}. Options start with model., data. or trainer.")
         value = read_value(key, value)

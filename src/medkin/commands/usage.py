@@ -44,7 +44,7 @@ COMMANDS = {
         "Cross-validate by patient, and measure what the descriptors add.",
         ("config!", "output!", "folds", "ablate"),
         "--config fusion.yaml --data.root scans --output folds",
-        "a new folder for the runs, predictions and scores",
+        "a new folder for the runs, predictions and scores, or one that a killed crossval left",
     ),
     "predict": Command(
         "Write the model's answer for every item.",
@@ -54,7 +54,7 @@ COMMANDS = {
     ),
     "export": Command(
         "Embed every item into an index.",
-        ("output!", "ckpt_path", "config", "append", "plugins"),
+        ("output!", "ckpt_path", "config", "append", "overwrite", "plugins"),
         f"{BEST} --output index",
         "the index's folder",
     ),
@@ -94,7 +94,12 @@ FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "BOOL",
         "help": "also run the backbones alone and the descriptors alone (true)",
     },
-    "append": {"type": bool, "metavar": "BOOL", "help": "add to an index, embedding only what is new (false)"},
+    "append": {"type": bool, "metavar": "BOOL", "help": "add to an index, and correct its labels and paths (false)"},
+    "overwrite": {
+        "type": bool,
+        "metavar": "BOOL",
+        "help": "replace an index, dropping items that the data lacks (false)",
+    },
     "by": {"choices": ("item", "patient"), "help": "what to rank (item)"},
     "ckpt_path": {"metavar": "CKPT", "help": "a best.ckpt or last.ckpt"},
     "config": {"metavar": "NAME", "help": "a YAML file here, or one of medkin's own, such as fusion.yaml"},

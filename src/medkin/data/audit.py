@@ -3,40 +3,30 @@
 from collections import defaultdict
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from medkin.data.near_duplicates import near_duplicate_groups
 from medkin.data.shortcuts import find_shortcuts
 
 NO_SPLIT, NO_LABEL = "unassigned", "(no label)"
 
 
-def audit(items: pd.DataFrame, thumbnails: np.ndarray) -> dict[str, Any]:
+def audit(items: pd.DataFrame) -> dict[str, Any]:
     """The findings, as plain JSON values.
 
-    Args:
-        items: Has the columns id, source, label, patient, split, pixels (a digest), format, stored_channels, width
-            and height.
-        thumbnails: uint8 (N, 32, 32), row for row.
+    `items` has the columns id, source, label, patient, split, pixels, copy, format, stored_channels, width and height.
     """
-    items = items.reset_index(drop=True)
-    pixels = pd.factorize(items["pixels"])[0]
-    firsts = np.unique(pixels, return_index=True)[1]
-    items["look"] = near_duplicate_groups(thumbnails[firsts], items["source"].to_numpy()[firsts])[pixels]
-
     train, held_out = items[items["split"] == "train"], items["split"].isin(["val", "test"])
     same_pixels = items["pixels"].isin(train["pixels"])
     same_patient = items["patient"].notna() & items["patient"].isin(train["patient"])
-    looks_in_train = items["look"].map(train.groupby("look")["pixels"].nunique()).fillna(0)
+    versions_in_train = items["copy"].map(train.groupby("copy")["pixels"].nunique()).fillna(0)
     splits_of_patient = items.groupby("patient")["split"].nunique()
     return {
         "duplicates": _groups(items, "pixels", differing="id"),
         "conflicting_labels": _groups(items, "pixels", differing="label"),
         "leaked": items["id"][held_out & (same_pixels | same_patient)].tolist(),
-        "near_duplicates": _groups(items, "look", differing="pixels"),
-        # An exact copy in train is one of the look's pictures, and is already listed as leaked.
-        "near_leaked": items["id"][held_out & (looks_in_train > same_pixels)].tolist(),
+        "near_duplicates": _groups(items, "copy", differing="pixels"),
+        # An exact copy in train is one of the versions, and is already listed as leaked.
+        "near_leaked": items["id"][held_out & (versions_in_train > same_pixels)].tolist(),
         "patients_in_two_splits": splits_of_patient.index[splits_of_patient > 1].tolist(),
         "class_counts": _class_counts(items),
         "shortcuts": find_shortcuts(items),

@@ -7,14 +7,20 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
+import torch
 
+from medkin.console import listing
 from medkin.data.annotations import Annotations
+from medkin.data.copies import find_copies, tie_patients
 from medkin.data.options import DataOptions
+from medkin.data.paths import path_text
 from medkin.data.phantoms import is_synthetic, write_phantoms
 from medkin.data.pictures import cache_items
 from medkin.data.scan import Scan, scan
-from medkin.data.store import CACHE_VERSION, SCRATCH, cache_folder
+from medkin.data.store import CACHE_VERSION, SCRATCH
+from medkin.devices import CPU
 from medkin.errors import UserError
+from medkin.user import cache_folder
 
 Paths = str | Path | Iterable[str | Path]
 SKIPPED, PASSED_OVER = "Skipped as unreadable: ", "Passed over: "
@@ -26,8 +32,10 @@ class Catalogue:
     """Every readable item, prepared and cached.
 
     Attributes:
+        options: As given, with the bit depth settled.
         items: The columns of `cache_items` and of `Annotations.label`. Where no patient is known, `known_patient` is
-            false and `patient` is the picture's or volume's own id, which its copies share.
+            false and `patient` is the picture's or volume's own id, which its copies share. `copy` is shared by the
+            copies of a picture, and `group` by the patients that copies tie together.
         per_case: Whether the target labels whole volumes, which are then scored as wholes.
         unreadable: Why each source that is left out could not be read.
         unmatched: For each table, how many rows match nothing.
@@ -77,38 +85,56 @@ def passed_over(found: Scan) -> list[str]:
 
 
 def name_patients(items: pd.DataFrame) -> pd.DataFrame:
-    """Give each item with no known patient its own picture's or volume's id, which identical pictures share."""
-    first_copy = items.sort_values("case").groupby("pixels")["case"].transform("first")
+    """Give each item with no known patient its own picture's or volume's id, which its copies share."""
+    items = items.assign(copy=find_copies(items))
+    first_copy = items.sort_values("case").groupby("copy")["case"].transform("first")
     stand_in = items["case"].where(items["slice"].notna(), first_copy)
     known = items["patient"].notna()
-    return items.assign(known_patient=known, patient=items["patient"].where(known, stand_in))
+    items = items.assign(known_patient=known, patient=items["patient"].where(known, stand_in))
+    return items.assign(group=tie_patients(items))
 
 
-def build(found: Scan, options: DataOptions, strict: bool, synthetic: bool, remedy: str = SKIP) -> Catalogue:
+def copy_notes(items: pd.DataFrame) -> list[str]:
+    copies = items["id"][items["copy"].duplicated()]
+    if copies.empty:
+        return []
+    return [
+        f"Copies of another item, which share its split and are never its hits: {len(copies):,} ({listing(copies, 3)})."
+    ]
+
+
+def build(
+    found: Scan, options: DataOptions, strict: bool, synthetic: bool, device: torch.device, remedy: str = SKIP
+) -> Catalogue:
     annotations = Annotations(options, found.sources, strict)
-    items, unreadable = cache_items(annotations.sources, options)
+    items, unreadable, depth = cache_items(annotations.sources, options, device)
     unreadable |= found.unreadable
-    notes = passed_over(found) + refuse_unreadable(unreadable, options, remedy)
+    notes = passed_over(found) + refuse_unreadable(unreadable, options, remedy) + depth.notes
     labelling = annotations.label(items)
     if labelling.items.empty:
         raise UserError(f"No image is left to use in {options.root}. {' '.join(notes + labelling.notes)}")
     about = labelling.target, labelling.regression, labelling.per_case, synthetic
-    return Catalogue(
-        options, name_patients(labelling.items), *about, unreadable, annotations.unmatched, notes + labelling.notes
-    )
+    items = name_patients(labelling.items)
+    notes += labelling.notes + copy_notes(items)
+    return Catalogue(replace(options, bit_depth=depth.bits), items, *about, unreadable, annotations.unmatched, notes)
 
 
-def read_catalogue(options: DataOptions, strict: bool = True) -> Catalogue:
-    """The items under `options.root`. Without `strict`, a target or class that the data lacks is only noted."""
+def read_catalogue(options: DataOptions, strict: bool = True, device: torch.device = CPU) -> Catalogue:
+    """The items under `options.root`. Without `strict`, a target or class that the data lacks is only noted.
+
+    `device` runs the denoising.
+    """
     root = data_root(options)
     found = scan(root, options.mask_pattern, options.include, options.exclude)
     if options.root is None:
         found.passed_over.clear()
-    return build(found, options, strict, is_synthetic(root.absolute()))
+    return build(found, options, strict, is_synthetic(root.absolute()), device)
 
 
 @contextmanager
-def read_queries(paths: Paths, options: DataOptions, table: str | None = None) -> Iterator[Catalogue]:
+def read_queries(
+    paths: Paths, options: DataOptions, table: str | None = None, device: torch.device = CPU
+) -> Iterator[Catalogue]:
     """The items of some files, cases or folders, in the order given. They leave nothing in the cache."""
     places = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | Path) else paths)]
     if not places:
@@ -119,7 +145,7 @@ def read_queries(paths: Paths, options: DataOptions, table: str | None = None) -
         found.sources.extend(more.sources)
         found.unreadable.update(more.unreadable)
     if len({source.id for source in found.sources}) < len(found.sources):
-        found = replace(found, sources=[replace(source, id=source.path.as_posix()) for source in found.sources])
+        found = replace(found, sources=[replace(source, id=path_text(source.path)) for source in found.sources])
     with TemporaryDirectory(prefix=SCRATCH) as scratch:
         own = replace(options, root=str(places[0]), table=table, classes=None, cache_dir=scratch, skip_unreadable=False)
-        yield build(found, own, strict=False, synthetic=is_synthetic(places[0].absolute()), remedy="")
+        yield build(found, own, strict=False, synthetic=is_synthetic(places[0].absolute()), device=device, remedy="")

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from medkin.data.store import Store, digest
+from medkin.data.store import Store
 from medkin.imaging.source import Source
+from medkin.user import digest
 
 # A file system's clock may tick this slowly, so a newer file could change again without a new time.
 SETTLED_SECONDS = 2

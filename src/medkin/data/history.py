@@ -1,94 +1,162 @@
-"""What a model has seen, as digests: enough to know its items again, and nothing that names a patient."""
+"""The items of a run, and knowing them again in other data. This names patients, so no checkpoint holds it."""
 
-import secrets
+import hashlib
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from medkin.data.copies import candidates, find_copies, tie_patients
+from medkin.data.membership import among
+from medkin.data.sketch import directions, unpack
 from medkin.data.splits import EXCLUDED
-from medkin.data.store import digest
+from medkin.user import digest
 
-FIELDS = ["pixels", "item", "patient", "answer"]
+TEXT = ("id", "case", "pixels", "sketch", "patient", "split", "label")
 SEEN = ("train", "val")
-NOBODY = "-"
+SUFFIXES = ("", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".PNG", ".JPG", ".JPEG", ".TIF", ".DCM")
+
+
+def split_digest(items: pd.DataFrame) -> str:
+    """One digest of all the pictures of training and validation. Only someone who has every one of them can test it."""
+    pictures = (items["pixels"][items["split"].isin([split])].sort_values().tolist() for split in SEEN)
+    return hashlib.sha256("/".join(map("".join, pictures)).encode()).hexdigest()[:32]
 
 
 @dataclass
 class History:
-    """One row for each item of a run: its split, its pixels' digest, and salted digests of its id and patient.
+    """One row an item: `id`, `case`, `pixels`, `sketch`, `split`, any `patient`, and a table's `label` or `value`.
 
     Attributes:
-        answers: The distinct labels or values that tables gave. A row's `answer` is a place in this list.
-        relabels: Whether the data comes without those tables, so that known items take their answers from here.
+        salt: Set where the ids and patients are digests under it, as in checkpoints of format 1.
     """
 
-    salt: str
     rows: pd.DataFrame
-    answers: list[Any]
-    relabels: bool = False
+    salt: str | None = None
 
     @classmethod
     def of(cls, items: pd.DataFrame, tabled: bool = False) -> "History":
-        placed = items[items["split"].notna()]
-        given = placed["label"].astype(object).fillna(placed["value"])
-        places, answers = pd.factorize(given if tabled else given.where(given.isna()))
-        history = cls(secrets.token_hex(16), pd.DataFrame(), answers.tolist())
-        history.rows = history.digests(placed).assign(split=placed["split"], answer=places.astype(str))
-        return history
-
-    def digests(self, items: pd.DataFrame) -> pd.DataFrame:
-        def salted(names: pd.Series) -> pd.Series:
-            return names.map({name: digest(self.salt, name)[:16] for name in names.unique()}).astype(object)
-
-        patient = salted(items["patient"]).where(items["known_patient"], NOBODY)
-        return pd.DataFrame({"pixels": items["pixels"].astype(object), "item": salted(items["id"]), "patient": patient})
-
-    def to_dict(self) -> dict[str, Any]:
-        splits = {
-            str(name): {field: " ".join(rows[field]) for field in FIELDS} for name, rows in self.rows.groupby("split")
-        }
-        return {"salt": self.salt, "splits": splits, "answers": self.answers}
+        rows = items[items["split"].notna()].reset_index(drop=True)
+        rows = rows.assign(patient=rows["patient"].where(rows["known_patient"]))
+        if not tabled:
+            rows = rows.assign(label=None, value=np.nan)
+        return cls(rows.reindex(columns=[*TEXT, "value"]).astype(dict.fromkeys(TEXT, "string")))
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "History":
-        frames = [
-            pd.DataFrame({field: fields[field].split() for field in FIELDS}, dtype=object).assign(split=name)
-            for name, fields in stored["splits"].items()
-        ]
-        return cls(stored["salt"], pd.concat(frames, ignore_index=True), stored["answers"])
+    def from_format_1(cls, stored: dict[str, Any]) -> "History":
+        rows = pd.concat(
+            pd.DataFrame({name: text.split() for name, text in fields.items()}).assign(split=split)
+            for split, fields in stored["splits"].items()
+        ).reset_index(drop=True)
+        rows = rows.assign(id=rows["item"], known_patient=rows["patient"] != "-", label=None, value=np.nan)
+        if answers := stored["answers"]:
+            given = rows["answer"].map({str(place): answer for place, answer in enumerate(answers)})
+            rows["label" if isinstance(answers[0], str) else "value"] = given
+        return cls(cls.of(rows, tabled=True).rows, stored["salt"])
 
     def count(self, *splits: str) -> int:
         return int(self.rows["split"].isin(splits).sum())
 
-    def recognise(self, items: pd.DataFrame) -> pd.DataFrame:
+    def coded(self, names: pd.Series) -> pd.Series:
+        if self.salt is None:
+            return names
+        return names.map({name: digest(self.salt, name)[:16] for name in names.dropna().unique()})
+
+    def recognise(self, items: pd.DataFrame, relabel: bool = False) -> pd.DataFrame:
         """The items, with what the run knew of them.
 
-        `split` is the run's own for an item that it had. A new item that shares pixels or a patient with training or
-        validation is excluded, and so is a further copy of a test item; `own` tells which is which. Patients that the
-        run knew, and this data does not name, come back under their digests.
-        """
-        found, recorded = self.digests(items), self.rows.reset_index(drop=True)
-        match = pd.Series(-1, items.index)
-        # An item is known by its pixels and id, or, after a renaming, by its pixels alone.
-        for keys in (["pixels", "item"], ["pixels"]):
-            left, right = found[match < 0], recorded.drop(match[match >= 0])
-            left, right = (side.assign(copy=side.groupby(keys).cumcount()) for side in (left, right))
-            pairs = left.reset_index(names="here").merge(right.reset_index(names="there"), on=[*keys, "copy"])
-            match[pairs["here"].to_numpy()] = pairs["there"].to_numpy()
-        then, own = recorded.reindex(match).set_axis(items.index), match >= 0
+        `split` is the run's own for an item that it had, even if that has been renamed, re-encoded or resized. A new
+        item that shares a picture or a patient with training or validation is excluded, and so is a further copy of a
+        test item; `own` tells which is which. Patients that the run knew, and this data does not name, come back.
 
-        seen_patients = recorded["patient"][recorded["split"].isin(SEEN) & (recorded["patient"] != NOBODY)]
-        familiar = found["pixels"].isin(recorded["pixels"]) | found["patient"].isin(seen_patients)
+        Args:
+            relabel: The data comes without the run's tables, so its own items take their labels from here.
+        """
+        items, recorded = items.reset_index(drop=True), self.rows
+        found = items[["pixels", "sketch", "case"]].assign(id=self.coded(items["id"]))
+        match = np.full(len(items), -1)
+        pair_off(found, recorded, ["pixels", "id"], match)
+        pair_off(found, recorded, ["pixels"], match)
+        familiar = among(found["pixels"], recorded["pixels"])
+        if (match < 0).any():
+            found, copied = with_copies(found[match < 0], recorded)
+            familiar[found.index] |= among(found["copy"], copied["copy"])
+            pair_off(found, copied, ["copy", "stem"], match)
+            pair_off(found, copied, ["copy"], match)
+            familiar |= self.reworked(items, match)
+
+        then, own = recorded.reindex(match).set_axis(items.index), match >= 0
+        seen = recorded["patient"][recorded["split"].isin(SEEN)]
+        familiar |= among(self.coded(items["patient"].where(items["known_patient"])), seen)
         split = then["split"].astype(object).where(own, items["split"].astype(object).mask(familiar, EXCLUDED))
-        forgotten = own & ~items["known_patient"] & (then["patient"] != NOBODY)
-        if self.relabels and self.answers:
-            answers = then["answer"].map({str(place): answer for place, answer in enumerate(self.answers)})
-            column = "label" if isinstance(self.answers[0], str) else "value"
-            items = items.assign(**{column: items[column].mask(own, answers)})
-        return items.assign(
+        for column in ("label", "value"):
+            if relabel and recorded[column].notna().any():
+                given = then[column].astype(object).where(then[column].notna(), None)
+                items = items.assign(**{column: items[column].mask(own, given).astype(items[column].dtype)})
+        forgotten = ~items["known_patient"] & then["patient"].notna()
+        names = ("patient-" if self.salt else "") + then["patient"].fillna("").astype(str)
+        items = items.assign(
             own=own,
             split=split,
-            patient=items["patient"].mask(forgotten, "patient-" + then["patient"].fillna("").astype(str)),
+            patient=items["patient"].mask(forgotten, names),
             known_patient=items["known_patient"] | forgotten,
         )
+        return items.assign(group=tie_patients(items))
+
+    def reworked(self, items: pd.DataFrame, match: np.ndarray) -> np.ndarray:
+        """Which unmatched items are training or validation items after a harsher change, such as a crop.
+
+        They keep their names but for the suffix. Another data set may number its files alike, so the namesakes must
+        on the whole look more like each other than like the rest.
+        """
+        stems, places = stem(items["id"][match < 0]), np.full(len(items), -1)
+        ids = self.rows["id"].drop_duplicates()
+        for suffix in SUFFIXES:
+            names = self.coded(stems + suffix)
+            near = ids[among(ids, names)]
+            there = names.map(pd.Series(near.index, near.to_numpy(object))).dropna()
+            places[there.index] = there
+        here = np.flatnonzero(places >= 0)
+        ours, theirs = items.iloc[here].reset_index(drop=True), self.rows.iloc[places[here]].reset_index(drop=True)
+        if self.salt:  # Format 1 has no sketches. Most of the run under another suffix is the evidence.
+            alike = (self.coded(ours["id"]) != theirs["id"]).sum() > len(self.rows) / 2
+        else:
+            alike = look_alike(ours["sketch"], theirs["sketch"])
+        reworked = np.zeros(len(items), bool)
+        reworked[here] = alike & theirs["split"].isin(SEEN)
+        return reworked
+
+
+def stem(ids: pd.Series) -> pd.Series:
+    return ids.str.replace(r"\.[A-Za-z][A-Za-z0-9]{1,4}$", "", regex=True)
+
+
+def pair_off(found: pd.DataFrame, recorded: pd.DataFrame, keys: list[str], match: np.ndarray) -> None:
+    """Give each found row that has no `match` yet an unused recorded row with the same keys."""
+    left = found[match[found.index] < 0]
+    right = recorded[among(recorded[keys[0]], left[keys[0]]) & ~np.isin(recorded.index, match)]
+    left, right = (side[keys].astype("string") for side in (left, right))
+    left, right = (side.assign(turn=side.groupby(keys).cumcount()) for side in (left, right))
+    pairs = left.reset_index(names="here").merge(right.reset_index(names="there"), on=[*keys, "turn"])
+    match[pairs["here"].to_numpy(int)] = pairs["there"].to_numpy(int)
+
+
+def with_copies(found: pd.DataFrame, recorded: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The found rows, and the recorded ones that may be their copies, with a `copy` that the two sides share."""
+    close = recorded[candidates(recorded["sketch"], found["sketch"])]
+    # Slices of one case are never paired, and the run's case must not pass for a found one of the same name.
+    both = pd.concat([found, close.assign(case="/" + close["case"])], ignore_index=True)
+    both = both.assign(copy=find_copies(both, len(found) + len(recorded)), stem=stem(both["id"]))
+    return both[: len(found)].set_axis(found.index), both[len(found) :].set_axis(close.index)
+
+
+def look_alike(ours: pd.Series, theirs: pd.Series) -> bool:
+    """Whether a sample of pictures are far more often closest to their own partners than chance would have it."""
+    rows = np.flatnonzero(ours.notna() & theirs.notna())
+    rows = rows[:: len(rows) // 256 + 1]
+    if len(rows) < 8:
+        return False
+    sides = [directions(unpack(side.iloc[rows])) for side in (ours, theirs)]
+    cosines = (sides[0] - sides[0].mean(0)) @ (sides[1] - sides[1].mean(0)).T
+    return bool((cosines.argmax(1) == np.arange(len(rows))).sum() >= max(6, len(rows) / 4))

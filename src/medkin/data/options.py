@@ -7,6 +7,8 @@ from medkin.errors import UserError
 from medkin.imaging.source import Intensity
 
 MAX_SIZE = 4096
+# The options that name files. They may name patients too, so no checkpoint holds them.
+PATHS = ("root", "table", "include", "exclude", "cache_dir")
 
 
 @dataclass
@@ -37,12 +39,15 @@ class DataOptions:
         split_seed: Fixes the split, and nothing else.
         size: The side in pixels to which every image is resampled.
         intensity: How stored values become 0 to 1: as a viewer shows them, or by each image's own range.
+        bit_depth: The bits in use in 16-bit files that do not state them. By default one depth is judged for the whole
+            data set. 0 judges each file alone.
         denoise: The noise level, on a scale of 0 to 255, that BM3D removes. 0 leaves BM3D out.
         bias_correction: Correct the bias field with N4.
         batch_size: Items in a batch, on each device.
         num_workers: Processes that gather batches from the cache. Only a fast GPU needs any.
         balance: Draw the classes equally often in training. By default this is on where they are uneven.
-        cache_dir: Where prepared images and features are kept. By default $MEDKIN_CACHE, else ~/.cache/medkin.
+        cache_dir: Where prepared images and features are kept. By default $MEDKIN_CACHE, else medkin in
+            $XDG_CACHE_HOME or ~/.cache.
     """
 
     root: str | None = None
@@ -67,6 +72,7 @@ class DataOptions:
     split_seed: int = 0
     size: int = 224
     intensity: Intensity = "viewer"
+    bit_depth: int | None = None
     denoise: float = 0.0
     bias_correction: bool = False
     batch_size: int = 32
@@ -79,6 +85,7 @@ class DataOptions:
             "size": (8 <= self.size <= MAX_SIZE, f"from 8 to {MAX_SIZE}"),
             "batch_size": (self.batch_size >= 1, "of at least 1"),
             "num_workers": (self.num_workers >= 0, "of at least 0"),
+            "bit_depth": (self.bit_depth in (None, 0, *range(8, 17)), "from 8 to 16, or 0"),
             "denoise": (0 <= self.denoise <= 255, "from 0 to 255"),
             "val_share": (0 < self.val_share < 1, "between 0 and 1"),
             "test_share": (0 <= self.test_share < 1 - self.val_share, "that leaves some patients for training"),

@@ -1,7 +1,7 @@
 """The prepared pictures in the cache: filling it, and reading batches from it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,17 +11,20 @@ import torch
 from torch import Tensor
 
 from medkin.data.content import content_keys
+from medkin.data.depth import SharedDepth, share_depth
 from medkin.data.options import DataOptions
+from medkin.data.paths import path_text
 from medkin.data.prepare import preparation, prepare, quantise, to_float
-from medkin.data.store import Store, cache_folder, digest, read_rows
+from medkin.data.store import Entry, Store, read_rows
 from medkin.data.threads import in_threads
 from medkin.errors import UserError
 from medkin.imaging.grey import to_grey
-from medkin.imaging.source import MODALITIES, Source
+from medkin.imaging.source import MODALITIES, Depth, Source
+from medkin.user import cache_folder, digest
 
 COLUMNS = (
-    *("id", "source", "case", "path", "slice", "tumour", "has_region", "pixels", "key", "shard", "offset"),
-    *("channels", "format", "stored_channels", "width", "height"),
+    *("id", "source", "case", "path", "slice", "tumour", "has_region", "pixels", "sketch", "frame", "key"),
+    *("shard", "offset", "channels", "format", "stored_channels", "width", "height"),
 )
 KINDS = {1: "grey", 3: "in colour", 4: "four-modality MRI"}
 
@@ -42,50 +45,66 @@ def planes_in(source: Source) -> int:
     return slices * ((len(MODALITIES) if source.kind == "brats" else 1) + bool(source.masks))
 
 
-def cache_items(sources: list[Source], options: DataOptions) -> tuple[pd.DataFrame, dict[str, str]]:
-    """Prepare what the cache lacks. Returns one row an item, and why each unreadable source is so."""
+def cache_items(
+    sources: list[Source], options: DataOptions, device: torch.device
+) -> tuple[pd.DataFrame, dict[str, str], SharedDepth]:
+    """Prepare what the cache lacks. Returns one row an item, why each unreadable source is so, and the bit depth."""
     cache, plane = cache_folder(options.cache_dir), 2 * options.size**2
     keys = content_keys(sources, cache)
     unreadable: dict[str, str] = {}
-
-    def attempt(i: int) -> tuple[np.ndarray, Any] | None:
-        try:
-            return prepare(sources[i], options)
-        except UserError as error:
-            unreadable[sources[i].id] = str(error)
-            return None
-
     flat = all(source.kind == "picture" for source in sources)
-    chunk, store = (
-        512 if flat else 8,
-        Store(cache, "images", preparation(options), ", or three times that in colour" * flat),
-    )
-    together = max(1, min(16, 2**21 // plane)) if flat else 1
-    entries = store.fill(
-        keys,
-        lambda places: in_threads(attempt, places, together),
-        chunk,
-        "Preparing images",
-        lambda i: plane * planes_in(sources[i]),
-    )
+    store = Store(cache, "images", preparation(options), ", or three times that in colour" if flat else "")
+    chunk, together = (512, max(1, min(16, 2**21 // plane))) if flat else (8, 1)
+
+    def fill(chosen: Sequence[int], bit_depth: int) -> list[Entry | None]:
+        def attempt(place: int) -> tuple[np.ndarray, Any] | None:
+            source = sources[chosen[place]]
+            try:
+                return prepare(source, options, bit_depth, device)
+            except UserError as error:
+                unreadable[source.id] = str(error)
+                return None
+
+        entries = store.fill(
+            [keys[i] for i in chosen],
+            lambda places: in_threads(attempt, places, together),
+            chunk,
+            "Preparing images",
+            lambda place: plane * planes_in(sources[chosen[place]]),
+        )
+        for place, (i, entry) in enumerate(zip(chosen, entries, strict=True)):
+            # Of several copies of one broken file, the fill tries only one.
+            if entry is None and sources[i].id not in unreadable and attempt(place):
+                unreadable[sources[i].id] = f"{sources[i].path} changed while it was read. Run the command again."
+        return entries
+
+    # Each file is first read at its own depth, which gives it the same digest in any data set.
+    entries = fill(range(len(sources)), 0)
+    facts: list[Any] = [json.loads(entry.facts) if entry else {} for entry in entries]
+    depths = [Depth(*own["depth"]) if own.get("depth") else None for own in facts]
+    depth = share_depth(sources, depths, options.bit_depth)
+    if depth.bits and depth.redo:
+        for i in depth.redo:
+            keys[i] = digest(keys[i], depth.bits)
+        for i, entry in zip(depth.redo, fill(depth.redo, depth.bits), strict=True):
+            entries[i] = entry
 
     def rows() -> Iterator[tuple[Any, ...]]:
-        for i, (source, key, entry) in enumerate(zip(sources, keys, entries, strict=True)):
+        for i, (source, key, entry, own) in enumerate(zip(sources, keys, entries, facts, strict=True)):
             if entry is None:
-                # Of several copies of one broken file, the fill tries only one.
-                if source.id not in unreadable and attempt(i):
-                    unreadable[source.id] = f"{source.path} changed while it was being read. Run the command again."
                 continue
-            facts, path = json.loads(entry.facts), str(source.path)
-            stride = plane * (facts["traits"][0] + bool(source.masks))
-            for n, pixels in enumerate(facts["pixels"]):
-                number, tumour, has_region = (facts[k] and facts[k][n] for k in ("slice", "tumour", "has_region"))
+            path, stride = path_text(source.path), plane * (own["traits"][0] + bool(source.masks))
+            for n, pixels in enumerate(own["pixels"]):
+                number, tumour, has_region, frame = (
+                    own[name] and own[name][n] for name in ("slice", "tumour", "has_region", "frame")
+                )
                 name = item_id(source, number)
                 # Blank pictures are alike without being copies of each other.
-                described = (name, i, source.id, path, number, tumour, has_region, pixels or digest(name)[:24])
-                yield (*described, f"{key}/{n}", entry.shard, entry.offset + n * stride, *facts["traits"])
+                known = (pixels, own["sketch"][n], frame) if pixels else (digest(name)[:24], None, None)
+                stored = (f"{key}/{n}", entry.shard, entry.offset + n * stride)
+                yield (name, i, source.id, path, number, tumour, has_region, *known, *stored, *own["traits"])
 
-    return pd.DataFrame(rows(), columns=COLUMNS).astype({"slice": "Int64"}), unreadable
+    return pd.DataFrame(rows(), columns=COLUMNS).astype({"slice": "Int64"}), unreadable, depth
 
 
 class Pictures:

@@ -8,6 +8,7 @@ from torch import Tensor
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from medkin.data.options import DataOptions
+from medkin.data.sketch import sketch
 from medkin.imaging.decode import decode
 from medkin.imaging.resize import resize, resize_mask
 from medkin.imaging.source import Source
@@ -18,7 +19,7 @@ PREPARATION = ("size", "intensity", "denoise", "bias_correction")
 
 
 def preparation(options: DataOptions) -> dict[str, Any]:
-    """The options that change the prepared pixels."""
+    """The options that change every prepared picture. `bit_depth` changes only some, and is part of their keys."""
     return {name: getattr(options, name) for name in PREPARATION}
 
 
@@ -39,11 +40,11 @@ def pixel_digest(picture: np.ndarray) -> str | None:
     return xxh3_128_hexdigest(picture.data, seed=xxh3_64_intdigest(repr(picture.shape).encode()))[:24]
 
 
-def enhance(pixels: Tensor, options: DataOptions) -> Tensor:
+def enhance(pixels: Tensor, options: DataOptions, device: torch.device) -> Tensor:
     if options.denoise:
         from medkin.imaging.denoise import bm3d
 
-        pixels = bm3d(pixels.cuda() if torch.cuda.is_available() else pixels, options.denoise / 255).cpu().clamp(0, 1)
+        pixels = bm3d(pixels.to(device), options.denoise / 255).cpu().clamp(0, 1)
     if options.bias_correction:
         from medkin.imaging.bias import n4
 
@@ -51,10 +52,12 @@ def enhance(pixels: Tensor, options: DataOptions) -> Tensor:
     return pixels
 
 
-def prepare(source: Source, options: DataOptions) -> tuple[np.ndarray, dict[str, Any]]:
+def prepare(
+    source: Source, options: DataOptions, bit_depth: int, device: torch.device
+) -> tuple[np.ndarray, dict[str, Any]]:
     """The source's items as uint16 (S, C, size, size), a mask being one more channel, and plain facts about them."""
-    decoded = decode(source, options.intensity)
-    planes = enhance(resize(decoded.pixels, options.size), options)
+    decoded = decode(source, options.intensity, bit_depth)
+    planes = enhance(resize(decoded.pixels, options.size), options, device)
     has_region = None
     if decoded.mask is not None:
         region = resize_mask(decoded.mask, options.size)
@@ -65,6 +68,9 @@ def prepare(source: Source, options: DataOptions) -> tuple[np.ndarray, dict[str,
         "tumour": decoded.tumour,
         "has_region": has_region,
         "pixels": [pixel_digest(quantise(picture)) for picture in decoded.pixels],
+        "sketch": sketch(decoded.pixels),
+        "frame": decoded.frames,
+        "depth": decoded.depth,
         "traits": [channels, decoded.format, decoded.stored_channels, width, height],
     }
     return quantise(planes), facts

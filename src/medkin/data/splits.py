@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from medkin.console import listing
+from medkin.data.membership import among
 from medkin.data.options import DataOptions
-from medkin.data.store import digest
 from medkin.errors import UserError
+from medkin.user import digest
 
 SPLITS = ("train", "val", "test")
 EXCLUDED = "excluded"
@@ -26,25 +27,9 @@ def position(name: str, seed: int) -> float:
     return (int(digest(seed, stem), 16) + number * GOLDEN) % 2**64 / 2**64
 
 
-def linked_groups(items: pd.DataFrame) -> pd.Series:
-    """For each item, the first patient of all those that identical pixels tie to its own."""
-    parent: dict[str, str] = {}
-
-    def first(patient: str) -> str:
-        while patient in parent:
-            parent[patient] = parent.get(parent[patient], parent[patient])
-            patient = parent[patient]
-        return patient
-
-    for _, patients in items[items.duplicated("pixels", keep=False)].groupby("pixels")["patient"]:
-        head, *others = sorted({first(patient) for patient in patients})
-        parent.update(dict.fromkeys(others, head))
-    return items["patient"].map(first)
-
-
 def divide(items: pd.DataFrame, shares: dict[str, float], seed: int) -> pd.Series:
     """Each item's split: by its patient's position, then the fewest moves that give each split every class."""
-    groups = linked_groups(items)
+    groups = items["group"]
     held = pd.DataFrame({"group": groups, "label": items["label"].fillna("")}).drop_duplicates()
     names = [name for name in SPLITS if shares.get(name)]
     edges = np.cumsum([0, *(shares[name] for name in names)]) / sum(shares.values())
@@ -77,9 +62,13 @@ def divide(items: pd.DataFrame, shares: dict[str, float], seed: int) -> pd.Serie
     return groups.map({group: names[at] for group, at in split.items()})
 
 
-def leaks(items: pd.DataFrame, into: pd.DataFrame) -> pd.Series:
-    """Whether each item's pixels or patient also occur among the others."""
-    return items["pixels"].isin(into["pixels"]) | items["patient"].isin(into["patient"])
+def without_leaks(items: pd.DataFrame, split: pd.Series) -> pd.Series:
+    """`split`, with training and then validation giving up each item whose picture or patient a later split has."""
+    for lesser, held_out in (("train", ["val", "test"]), ("val", ["test"])):
+        later = items[split.isin(held_out)]
+        leaking = among(items["copy"], later["copy"]) | among(items["group"], later["group"])
+        split = split.mask((split == lesser) & leaking, EXCLUDED)
+    return split
 
 
 def assign_splits(items: pd.DataFrame, options: DataOptions) -> tuple[pd.Series, list[str]]:
@@ -94,25 +83,29 @@ def assign_splits(items: pd.DataFrame, options: DataOptions) -> tuple[pd.Series,
     elif (unplaced := usable & split.isna()).any():
         notes.append(f"{unplaced.sum():,} items are in no split, and so not used: {listing(items['id'][unplaced], 3)}.")
 
-    for lesser, held_out in (("train", ["val", "test"]), ("val", ["test"])):
-        leaking = (split == lesser) & leaks(items, items[split.isin(held_out)])
-        if leaking.any():
-            split[leaking] = EXCLUDED
-            notes.append(
-                f"Left out of {'training' if lesser == 'train' else 'validation'}, as their pixels or patient "
-                f"leak into {' or '.join(held_out)}: {leaking.sum():,} items ({listing(items['id'][leaking], 3)})."
-            )
-
+    given, split = split, without_leaks(items, split)
     if "val" not in named and (pool := split == "train").any():
         shares = {"train": 1 - options.val_share - options.test_share, "val": options.val_share}
         shares["test"] = 0 if "test" in named else options.test_share
         split[pool] = divide(items[pool], shares, options.split_seed)
+        split = without_leaks(items, split)
+    for lesser, name, held_out in (("train", "training", "val or test"), ("val", "validation", "test")):
+        if (leaking := (given == lesser) & (split == EXCLUDED)).any():
+            notes.append(
+                f"Left out of {name}, as their picture or patient is also in {held_out}: {leaking.sum():,} items "
+                f"({listing(items['id'][leaking], 3)})."
+            )
+    if "val" in named or "test" in named:
+        usual, unused = DataOptions(), ["test_share", *(["val_share", "split_seed"] if "val" in named else [])]
+        changed = [f"--data.{name}" for name in unused if getattr(options, name) != getattr(usual, name)]
+        if changed:
+            notes.append(f"The data names its own splits, which hold in place of {listing(changed)}.")
     return split, notes
 
 
 def make_folds(items: pd.DataFrame, folds: int, options: DataOptions) -> list[pd.Series]:
     """For each fold, every item's split: the fold is the test, and validation comes out of the rest, all by patient."""
-    groups = linked_groups(items)
+    groups = items["group"]
     if not 2 <= folds <= groups.nunique():
         raise UserError(
             f"--folds cannot be {folds} with {groups.nunique():,} patients. Give from 2 up to their number."
@@ -127,7 +120,5 @@ def make_folds(items: pd.DataFrame, folds: int, options: DataOptions) -> list[pd
         held[fold], sizes[fold], fold_of[counts.index[i]] = held[fold] + shares[i], sizes[fold] + 1, fold
     rest = {"train": 1 - options.val_share, "val": options.val_share}
     inside = groups.map(fold_of)
-    return [
-        divide(items[inside != f], rest, options.split_seed).reindex(items.index, fill_value="test")
-        for f in range(folds)
-    ]
+    splits = (divide(items[inside != fold], rest, options.split_seed) for fold in range(folds))
+    return [without_leaks(items, split.reindex(items.index, fill_value="test")) for split in splits]

@@ -1,39 +1,35 @@
-"""Arrays on disk under keys: the memory-mapped cache that ranks and runs share."""
+"""Arrays on disk under keys: the cache that ranks and runs share."""
 
-import hashlib
 import json
 import math
-import os
 import shutil
 import sqlite3
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from hashlib import file_digest
+from io import FileIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
+from xxhash import xxh3_64
 
 from medkin.atomic import discard_drafts, replacing
 from medkin.console import progress, say
 from medkin.errors import UserError
+from medkin.user import digest
 
 # Raise this when decoding or a descriptor changes its numbers, so that nothing stale is read.
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 SCRATCH = "medkin-scratch-"
 LOCKS = 256
+# A shard of this age has reached the disk, so a power cut can no longer leave it full of zeros.
+ON_DISK_SECONDS = 60
 
 Compute = Callable[[list[int]], Iterable[tuple[np.ndarray, Any] | None]]
-
-
-def digest(*values: Any) -> str:
-    """A short hash of plain values."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def cache_folder(chosen: str | None) -> Path:
-    return Path(chosen or os.environ.get("MEDKIN_CACHE") or "~/.cache/medkin").expanduser().resolve()
 
 
 class Entry(NamedTuple):
@@ -52,6 +48,7 @@ class Store:
 
     def __init__(self, cache: Path, kind: str, settings: Any = None, caveat: str = "") -> None:
         self.caveat = caveat
+        self.sound: set[str] = set()
         self.kind, self.folder = kind, cache / f"{kind}-{digest(CACHE_VERSION, settings)[:16]}"
 
     @contextmanager
@@ -59,9 +56,8 @@ class Store:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self.folder / "entries.sqlite", timeout=600)) as db, db:
-                db.execute(
-                    "CREATE TABLE IF NOT EXISTS entries (key PRIMARY KEY, shard, offset, facts, end) WITHOUT ROWID"
-                )
+                db.execute("CREATE TABLE IF NOT EXISTS entries (key PRIMARY KEY, shard, offset, facts) WITHOUT ROWID")
+                db.execute("CREATE TABLE IF NOT EXISTS shards (name PRIMARY KEY, checksum, checked) WITHOUT ROWID")
                 yield db
         except (OSError, sqlite3.Error) as error:
             raise UserError(
@@ -69,22 +65,30 @@ class Store:
             ) from error
 
     def find(self, keys: Sequence[str]) -> list[Entry | None]:
-        """Each key's entry. One whose shard has been deleted or cut short counts as absent."""
-        shards: dict[str, tuple[str, int]] = {}
-
-        def entry(row: tuple[str, int, str, int] | None) -> Entry | None:
-            if row is None:
-                return None
-            name, offset, facts, end = row
-            if name not in shards:
-                path = self.folder / name
-                shards[name] = str(path), path.stat().st_size if path.exists() else 0
-            return Entry(shards[name][0], offset, facts) if end <= shards[name][1] else None
-
+        """Each key's entry. One whose shard has been deleted or damaged counts as absent."""
         with self.table() as db:
             db.execute("BEGIN")
-            query = "SELECT shard, offset, facts, end FROM entries WHERE key = ?"
-            return [entry(db.execute(query, (key,)).fetchone()) for key in keys]
+            query = "SELECT shard, offset, facts FROM entries WHERE key = ?"
+            rows = [db.execute(query, (key,)).fetchone() for key in keys]
+        paths = {name: str(self.folder / name) for name in {row[0] for row in rows if row} if self.is_sound(name)}
+        return [Entry(paths[row[0]], *row[1:]) if row and row[0] in paths else None for row in rows]
+
+    def is_sound(self, name: str) -> bool:
+        """Whether a shard has its checksum. Once it is on the disk, it is read again only if it has been touched."""
+        path = self.folder / name
+        if name in self.sound or not path.exists():
+            return name in self.sound
+        with self.table() as db:
+            checksum, checked = db.execute("SELECT checksum, checked FROM shards WHERE name = ?", (name,)).fetchone()
+            if checked != (changed := path.stat().st_ctime_ns):
+                with path.open("rb") as shard:
+                    if file_digest(shard, xxh3_64).hexdigest() != checksum:
+                        return False
+                if time.time() - changed / 1e9 > ON_DISK_SECONDS:
+                    with suppress(sqlite3.OperationalError):  # A full cache may be read-only.
+                        db.execute("UPDATE shards SET checked = ? WHERE name = ?", (changed, name))
+        self.sound.add(name)
+        return True
 
     def fill(
         self, keys: Sequence[str], compute: Compute, chunk: int, title: str, size: Callable[[int], int] | None = None
@@ -137,27 +141,36 @@ class Store:
         if not absent:
             return
         name = f"{slot}-{uuid.uuid4().hex}.bin"
-        rows: list[tuple[str, str, int, str, int]] = []
-        # A shard that a power cut leaves short counts as absent, so the fill need not wait for the disk.
+        rows: list[tuple[str, str, int, str]] = []
+        checksum = xxh3_64()
+        # A shard that a power cut damages counts as absent, so the fill need not wait for the disk.
         with replacing(self.folder / name, durable=False) as draft, draft.open("wb") as shard:
             for i, result in zip(absent, compute(absent), strict=True):
                 if result is not None:
-                    offset = shard.tell()
-                    shard.write(np.ascontiguousarray(result[0]).data)
-                    rows.append((keys[i], name, offset, json.dumps(result[1]), shard.tell()))
+                    rows.append((keys[i], name, shard.tell(), json.dumps(result[1])))
+                    values = np.ascontiguousarray(result[0]).data
+                    shard.write(values)
+                    checksum.update(values)
                 yield None
         with self.table() as db:
-            db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", rows)
+            db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", rows)
+            db.execute("INSERT INTO shards VALUES (?, ?, NULL)", (name, checksum.hexdigest()))
+        self.sound.add(name)
 
 
 def read_rows(shards: np.ndarray, offsets: np.ndarray, shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """Gather arrays of one shape from the shards. Each map is dropped at once, so memory stays flat."""
+    """Gather arrays of one shape from the shards.
+
+    Plain reads cost the same however many shards there are, and hold no memory or open file between batches.
+    """
     rows: np.ndarray = np.empty((len(shards), *shape), dtype)
     places: dict[str, list[int]] = {}
     for i, shard in enumerate(shards):
         places.setdefault(shard, []).append(i)
     for shard, wanted in places.items():
-        mapped = np.memmap(shard, mode="r")
-        for i in wanted:
-            rows[i] = np.ndarray(shape, dtype, mapped, offsets[i])
+        with FileIO(shard) as file:
+            for i in wanted:
+                file.seek(offsets[i])
+                if file.readinto(rows[i]) < rows[i].nbytes:
+                    raise UserError(f"{shard} in the cache was cut short during this command. Run the command again.")
     return rows

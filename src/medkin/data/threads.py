@@ -7,13 +7,15 @@ from typing import TypeVar
 
 import torch
 
+from medkin.devices import usable_threads
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 def in_threads(job: Callable[[T], R], inputs: Sequence[T], together: int = 1) -> Iterator[R]:
-    """`map` on torch's number of threads, holding only a few results at a time. Quick jobs go several `together`."""
-    threads = torch.get_num_threads()
+    """`map` on this process's cores, holding only a few results at a time. Quick jobs go several `together`."""
+    before, threads = torch.get_num_threads(), usable_threads()
     waiting: deque[Future[list[R]]] = deque()
     try:
         # Each job keeps to one core, or the jobs' own threads would fight over all of them.
@@ -25,4 +27,4 @@ def in_threads(job: Callable[[T], R], inputs: Sequence[T], together: int = 1) ->
             while waiting:
                 yield from waiting.popleft().result()
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(before)

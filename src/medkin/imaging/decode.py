@@ -10,15 +10,16 @@ from torch import Tensor
 
 from medkin.errors import UserError
 from medkin.imaging.formats import reading
-from medkin.imaging.intensity import Stored, to_unit
+from medkin.imaging.intensity import Stored, at_depth, bits_for, depth_of, to_unit
 from medkin.imaging.readers import read, read_masks
 from medkin.imaging.source import Decoded, Intensity, Source
 
 
-def load_image(path: str | Path, intensity: Intensity = "viewer") -> Tensor:
+def load_image(path: str | Path, intensity: Intensity = "viewer", bit_depth: int | None = None) -> Tensor:
     """One picture as a viewer shows it: float32 (C, H, W) in [0, 1], where C is 1 for grey and 3 for colour.
 
-    A file of several frames gives its first. A NIfTI volume has no first picture, and is refused.
+    A file of several frames gives its first. A NIfTI volume has no first picture, and is refused. `bit_depth`
+    is for a 16-bit file that does not state how many bits it uses, which is otherwise judged from this file alone.
     """
     _check(intensity)
     path = Path(path).expanduser()
@@ -26,12 +27,14 @@ def load_image(path: str | Path, intensity: Intensity = "viewer") -> Tensor:
         stored, format = read([path], intensity, placed=False)
         if format == "nifti" and len(stored.values) > 1:
             raise UserError("it is a volume, not one picture; give it to embed or search, which read every slice")
+        if depth := depth_of(stored, intensity):
+            stored = at_depth(stored, bits_for(depth, depth.bulk if bit_depth is None else bit_depth))
         pixels = _channels_first(to_unit(stored, intensity))
         return pixels[0] if len(pixels) == 1 else pixels[0].clone()
 
 
-def decode(source: Source, intensity: Intensity = "viewer") -> Decoded:
-    """A source's items. Any failure is a UserError that names the file."""
+def decode(source: Source, intensity: Intensity = "viewer", bit_depth: int = 0) -> Decoded:
+    """A source's items, at `bit_depth` or, with 0, their own. Any failure is a UserError that names the file."""
     _check(intensity)
     with reading(source.path):
         if source.kind == "brats":
@@ -39,15 +42,21 @@ def decode(source: Source, intensity: Intensity = "viewer") -> Decoded:
 
             return read_case(source)
         stored, format = read(source.files[0], intensity)
+        if depth := depth_of(stored, intensity):
+            stored = at_depth(stored, bits_for(depth, bit_depth))
         values = to_unit(stored, intensity)
         if stored.affine is not None:
-            return _sliced(replace(stored, values=values), stored.affine, format, source.masks)
+            return replace(_sliced(replace(stored, values=values), stored.affine, format, source.masks), depth=depth)
         mask = _channels_first(read_masks(source.masks, values.shape)) if source.masks else None
         slices = list(range(len(values))) if len(values) > 1 else None
-        return Decoded(_channels_first(values), slices, format, stored.channels, mask)
+        return Decoded(
+            _channels_first(values), slices, format, stored.channels, mask, depth=depth, frames=stored.frames
+        )
 
 
 def _sliced(stored: Stored, affine: np.ndarray, format: str, masks: tuple[Path, ...]) -> Decoded:
+    from nibabel import aff2axcodes
+
     from medkin.imaging.volume import Volume, filled_slices, square_pixels
 
     volume = Volume(stored.values, affine).axial()
@@ -56,7 +65,10 @@ def _sliced(stored: Stored, affine: np.ndarray, format: str, masks: tuple[Path, 
     mask = None
     if masks:
         mask = square_pixels(_channels_first(read_masks(masks, volume.values.shape, volume)[kept]), volume.spacing)
-    return Decoded(pixels, kept.tolist(), format, stored.channels, mask)
+    # Frames stay whole only where they were axial, and may have been stacked from the head down.
+    step = {"S": 1, "I": -1}.get(aff2axcodes(affine)[2])
+    frames = np.array(stored.frames[::step])[kept].tolist() if stored.frames and step else None
+    return Decoded(pixels, kept.tolist(), format, stored.channels, mask, frames=frames)
 
 
 def _channels_first(values: np.ndarray) -> Tensor:

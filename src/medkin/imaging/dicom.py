@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pydicom
 from pydicom import Dataset, pixels, uid
+from xxhash import xxh3_64_hexdigest
 
 from medkin.errors import UserError
 from medkin.imaging.formats import reading
@@ -50,12 +51,13 @@ def read_dicom(paths: Sequence[Path], window: bool, placed: bool = True) -> Stor
 
     # One window serves the whole volume, though scanners write one a slice.
     middle = frames[len(frames) // 2]
-    dataset, raw = middle[0], np.stack(raws)
+    dataset, raw = middle[0], np.ascontiguousarray(np.stack(raws))
+    digests = [xxh3_64_hexdigest(frame.data) for frame in raw]
     if dataset.get("PhotometricInterpretation") == "PALETTE COLOR":
         colour = pixels.apply_color_lut(raw[..., 0], dataset)[..., :3]
-        return Stored(colour, white_level(colour), 1, affine=affine)
+        return Stored(colour, white_level(colour), 1, affine=affine, frames=digests)
     if raw.shape[-1] == 3:
-        return Stored(raw, _white(dataset, raw), 3, affine=affine)
+        return Stored(raw, _white(dataset, raw), 3, affine=affine, frames=digests)
 
     padding = _padding(dataset, raw)
     rescaled = [_rescale(*frame, values) for frame, values in zip(frames, raws, strict=True)]
@@ -68,7 +70,7 @@ def read_dicom(paths: Sequence[Path], window: bool, placed: bool = True) -> Stor
     inverted = (
         dataset.get("PhotometricInterpretation") == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
     )
-    return Stored(values, white, 1, inverted, padding, affine)
+    return Stored(values, white, 1, inverted, padding, affine, digests)
 
 
 def read_header(path: Path) -> Dataset:
@@ -140,8 +142,9 @@ def _padding(dataset: Dataset, raw: np.ndarray) -> np.ndarray | None:
 
 
 def _rescale(dataset: Dataset, frame: int, raw: np.ndarray) -> np.ndarray:
-    if dataset.get("ModalityLUTSequence"):
-        return pixels.apply_modality_lut(raw, dataset).astype(np.float32)
+    if tables := dataset.get("ModalityLUTSequence"):
+        table, first, _ = _table(dataset, tables[0], signed=bool(dataset.get("PixelRepresentation")))
+        return table.take(raw.astype(np.int32) - first, mode="clip").astype(np.float32)
     slope = float(_tag(dataset, frame, "PixelValueTransformationSequence", "RescaleSlope") or 1)
     intercept = float(_tag(dataset, frame, "PixelValueTransformationSequence", "RescaleIntercept") or 0)
     return raw if (slope, intercept) == (1, 0) else raw * np.float32(slope) + np.float32(intercept)
@@ -160,8 +163,28 @@ def _window(dataset: Dataset, frame: int, values: np.ndarray) -> tuple[np.ndarra
         white = width if function == "LINEAR_EXACT" or width <= 1 else width - 1
         return np.clip(shifted + width / 2, 0, white), white
     if tables:
-        _, first, bits = tables[0].LUTDescriptor
-        data = tables[0].LUTData
-        table = np.frombuffer(data, "<u2") if isinstance(data, bytes) else np.array(data, np.uint16)
+        # The standard makes the first value signed wherever the table's input can be negative.
+        table, first, bits = _table(dataset, tables[0], signed=_lowest_input(dataset, frame) < 0)
         return table.take(np.rint(values).astype(np.int32) - first, mode="clip"), max(2**bits - 1, int(table.max()))
     return None
+
+
+def _lowest_input(dataset: Dataset, frame: int) -> float:
+    """The least value that the rescale can give."""
+    span = 2 ** dataset.get("BitsStored", 16)
+    ends = np.array([0, span - 1]) - (span // 2 if dataset.get("PixelRepresentation") else 0)
+    return _rescale(dataset, frame, ends).min()
+
+
+def _table(dataset: Dataset, item: Dataset, signed: bool) -> tuple[np.ndarray, int, int]:
+    """A look-up table's entries, the value that the first one maps, and their bits (PS3.3, C.11.1.1 and C.11.2.1.1)."""
+    count, first, bits = item.LUTDescriptor
+    # Under implicit VR nothing says whether these are signed, and pydicom goes by the stored pixels.
+    count, first = count % 2**16 or 2**16, first % 2**16
+    if signed and first >= 2**15:
+        first -= 2**16
+    data, order = item.LUTData, ">" if dataset.original_encoding[1] is False else "<"
+    words = np.frombuffer(data, f"{order}u2") if isinstance(data, bytes) else np.atleast_1d(data).astype(np.uint16)
+    # Entries of 8 bits come two to a word, though some writers give each a word of its own.
+    table = words.astype("<u2").view(np.uint8) if len(words) < count and bits <= 8 else words
+    return table[:count], first, bits

@@ -1,10 +1,18 @@
 """The one rule by which stored values become 0 to 1."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from medkin.imaging.source import Intensity
+from medkin.imaging.source import Depth, Intensity
+
+BIT_DEPTHS = (8, 10, 12, 14, 16)
+# Up to this share of a picture's non-zero pixels may be hot, and say nothing of its detector's depth.
+HOT_SHARE = 0.002
+
+
+class Guessed(int):
+    """A white level judged from one file's values, which the data set's depth should replace."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +26,7 @@ class Stored:
         inverted: Whether 0 is white.
         padding: bool (S, H, W, 1), the pixels that are no part of the picture.
         affine: From (column, row, slice) to RAS millimetres, where the slices have a place in the patient.
+        frames: For DICOM, a digest of each frame's stored values, which no window changes.
     """
 
     values: np.ndarray
@@ -26,6 +35,7 @@ class Stored:
     inverted: bool = False
     padding: np.ndarray | None = None
     affine: np.ndarray | None = None
+    frames: list[str] | None = None
 
 
 def white_level(values: np.ndarray) -> float | None:
@@ -50,7 +60,30 @@ def white_level(values: np.ndarray) -> float | None:
         return None
     if int(high) % 257 == 0 and not (values.astype(np.uint16) % 257).any():  # An 8-bit picture, widened.
         return 65535
-    return next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if int(high) < 2**bits)
+    return Guessed(next(2**bits - 1 for bits in BIT_DEPTHS if int(high) < 2**bits))
+
+
+def depth_of(stored: Stored, intensity: Intensity) -> Depth | None:
+    """None where the file states its scale, or the rule needs none."""
+    if intensity != "viewer" or not isinstance(stored.white, Guessed):
+        return None
+    whole = bulk = stored.white.bit_length()
+    lit = np.count_nonzero(stored.values)
+    hot = max(HOT_SHARE * lit, stored.values.shape[-1] if lit >= 100 else 0)
+    while bulk > BIT_DEPTHS[0] and np.count_nonzero(stored.values >= 2 ** (bulk - 2)) <= hot:
+        bulk -= 2
+    return Depth(whole, bulk)
+
+
+def bits_for(depth: Depth, bit_depth: int) -> int:
+    """The depth that a file is read at. One that is deeper than its data set keeps its own, or it would turn white."""
+    return max(bit_depth, depth.bulk) if bit_depth else depth.whole
+
+
+def at_depth(stored: Stored, bits: int) -> Stored:
+    white = 2**bits - 1
+    clips = stored.white is not None and white < stored.white
+    return replace(stored, values=np.minimum(stored.values, white) if clips else stored.values, white=white)
 
 
 def to_unit(stored: Stored, intensity: Intensity) -> np.ndarray:

@@ -2,12 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from torch import Tensor
 
 Intensity = Literal["viewer", "minmax"]
 MODALITIES = ("T1", "T1ce", "T2", "FLAIR")
+
+
+class Depth(NamedTuple):
+    """The least bit depths that hold all of a file's values, and all but its hot pixels."""
+
+    whole: int
+    bulk: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +57,8 @@ class Decoded:
         stored_channels: The channels in the file, which is 3 for grey saved as RGB.
         mask: bool (S, 1, H, W), if the source has a mask.
         tumour: For each item, whether its segmentation shows tumour, if the source has one.
+        depth: The bits that its values need, if the file states no scale.
+        frames: For each item that is one DICOM frame, a digest of its stored values, alike in its series and alone.
     """
 
     pixels: Tensor
@@ -58,3 +67,5 @@ class Decoded:
     stored_channels: int
     mask: Tensor | None = None
     tumour: list[bool] | None = None
+    depth: Depth | None = None
+    frames: list[str] | None = None

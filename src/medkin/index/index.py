@@ -1,8 +1,7 @@
 """An index: opening it, and finding a query's nearest items."""
 
-import json
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,24 +10,51 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from xxhash import xxh3_64_hexdigest
 
-from medkin.data.catalogue import Paths, read_queries
+from medkin.data.catalogue import Catalogue, Paths, read_queries
+from medkin.data.copies import find_copies, tie_patients
+from medkin.data.membership import among
+from medkin.devices import default_device
 from medkin.errors import UserError, nearest
 from medkin.evaluation.outputs import Outputs, codes, distinct
-from medkin.index.files import EMBEDDINGS, FORMAT, HEADER, ITEMS, MODEL, current, is_index
+from medkin.index.files import EMBEDDINGS, FORMAT, ITEMS, MODEL, current, read_header, undisturbed
 from medkin.index.standing import Reference, is_far, neighbour_scores, standing
-from medkin.model.checkpoint import Checkpoint, default_device, read_checkpoint
-from medkin.model.inference import Inputs, infer
+from medkin.model.checkpoint import Checkpoint, read_checkpoint
+from medkin.model.inference import Inputs, answer, infer
 from medkin.retrieval import Embedded, Ranking
 from medkin.retrieval.by_patient import top_patients
 
 SHARE = "p:"
+# The first indexes lack these columns.
+LATER_COLUMNS = ("sketch", "frame", "inputs")
+CHECKED_ROWS = 64
 
 
 def as_gallery(items: pd.DataFrame, embeddings: Tensor, classes: list[str]) -> Embedded:
     """An index's rows as tensors, with the patients and predicted classes that a ranking may need."""
-    patients = codes(items["patient"], distinct(items["patient"]))
-    return Embedded(embeddings, None, patients, codes(items["predicted"], classes) if classes else None)
+    places, predicted = pd.factorize(items["predicted"], use_na_sentinel=False)
+    groups = codes(predicted, classes)[places] if classes else None
+    return Embedded(embeddings, None, torch.tensor(pd.factorize(items["patient"])[0]), groups)
+
+
+def checksum(items: pd.DataFrame, embeddings: Tensor) -> str:
+    """Of some rows of both files, evenly spread. It shows whether they still belong together, and to their header."""
+    rows = np.linspace(0, len(items) - 1, CHECKED_ROWS).astype(int)
+    return xxh3_64_hexdigest("".join(items["pixels"].iloc[rows]).encode() + embeddings[rows].numpy().tobytes())
+
+
+def read_items(folder: Path) -> pd.DataFrame:
+    try:
+        with current(folder, ITEMS).open("rb") as file:
+            items = pd.read_parquet(file)
+    except (OSError, ValueError) as error:
+        raise damaged(folder, error) from error
+    return items.assign(**{name: pd.Series(None, items.index, "string") for name in LATER_COLUMNS if name not in items})
+
+
+def damaged(folder: Path, cause: object) -> UserError:
+    return UserError(f"The index {folder} is damaged ({cause}). Export it again, with --overwrite true.")
 
 
 @dataclass
@@ -40,40 +66,52 @@ class Index:
     items: pd.DataFrame
     embeddings: Tensor
     plugins: Collection[str] = ()
+    device: torch.device = field(default_factory=default_device)
 
     @classmethod
     def open(cls, folder: str | Path, plugins: Collection[str] = ()) -> "Index":
         """`plugins` names the modules of your own whose classes the index's model may use."""
-        folder = Path(folder).expanduser()
-        if not is_index(folder):
-            raise UserError(f"{folder} is not an index, as it has no {HEADER}. Make one with `export`.")
-        try:
-            header = json.loads(current(folder, HEADER).read_text(encoding="utf-8"))
-            version = header["format"]
-            if version == FORMAT:
-                items = pd.read_parquet(current(folder, ITEMS))
+        place = Path(folder).expanduser()
+
+        def read() -> Index:
+            header = read_header(place)
+            if (version := header["format"]) != FORMAT:
+                raise UserError(
+                    f"The index {place} has format {version}, and this medkin reads {FORMAT}. Upgrade medkin."
+                )
+            items = read_items(place)
+            try:
                 # Copy-on-write gives torch the writable array that it expects, and leaves the file as it is.
-                embeddings = torch.from_numpy(np.load(current(folder, EMBEDDINGS), mmap_mode="c"))
-        except (OSError, ValueError, KeyError, EOFError) as error:
-            raise UserError(f"The index {folder} is damaged ({error}). Export it again.") from error
-        if version != FORMAT:
-            raise UserError(f"The index {folder} has format {version}, and this medkin reads {FORMAT}. Upgrade medkin.")
-        if len(items) != len(embeddings):
-            raise UserError(
-                f"The index {folder} has {len(items):,} items for {len(embeddings):,} rows. Export it again."
-            )
-        return cls(folder, header, items, embeddings, plugins)
+                embeddings = torch.from_numpy(np.load(current(place, EMBEDDINGS), mmap_mode="c"))
+            except (OSError, ValueError, EOFError) as error:
+                raise damaged(place, error) from error
+            if len(items) != len(embeddings):
+                raise damaged(place, f"it has {len(items):,} items for {len(embeddings):,} rows")
+            # Rows may be added to or taken from both files by hand, and the checksum then says nothing.
+            if header.get("rows") == len(items) and header["checksum"] != checksum(items, embeddings):
+                raise damaged(place, f"{EMBEDDINGS} or {ITEMS} has been replaced or reordered")
+            return cls(place, header, items, embeddings, plugins)
+
+        return undisturbed(place, read)
 
     def __len__(self) -> int:
         return len(self.items)
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
-        return read_checkpoint(current(self.folder, MODEL), self.plugins, default_device())
+        checkpoint = undisturbed(self.folder, lambda: read_checkpoint(current(self.folder, MODEL), self.plugins))
+        if checkpoint.fingerprint(as_stored=True) != self.header["model"]:
+            raise UserError(
+                f"{self.folder / MODEL} is not the model that made this index's embeddings. Put that one back, or "
+                "export the index again."
+            )
+        checkpoint.model.to(self.device)
+        return checkpoint
 
     @cached_property
     def gallery(self) -> Embedded:
-        return as_gallery(self.items, self.embeddings, self.header["classes"])
+        """On the device, where it stays for later searches."""
+        return as_gallery(self.items, self.embeddings, self.header["classes"]).to(self.device)
 
     def ranking(self, measure: str | None = None) -> Ranking:
         """The model's own ranking, or the same with `measure` in its place."""
@@ -84,7 +122,8 @@ class Index:
         """The stored embeddings and answers, for scoring."""
         columns = [SHARE + name for name in self.header["classes"]] or ["predicted_value"] * self.header["regression"]
         answers = torch.tensor(self.items[columns].to_numpy(np.float32)) if columns else None
-        return Outputs(self.items, self.embeddings, answers)
+        items = self.items.assign(copy=find_copies(self.items))
+        return Outputs(items.assign(group=tie_patients(items)), self.embeddings, answers)
 
     def reference(self, ranking: Ranking) -> Reference:
         known = self.header["standing"]
@@ -111,9 +150,25 @@ class Index:
             expand: Search again with the mean of each query and this many of its hits.
             table: The queries' table, for a model that reads columns or masks.
         """
-        model = self.checkpoint.model
-        with read_queries(paths, model.recipe.options, table) as queries:
-            return self.hits(infer(model, Inputs(model, queries.items, queries.options)), k, measure, by, expand)
+        with read_queries(paths, self.checkpoint.model.recipe.options, table, self.device) as queries:
+            return self.hits(self.embed(queries), k, measure, by, expand)
+
+    def embed(self, queries: Catalogue) -> Outputs:
+        """The queries' outputs. A DICOM slice that is indexed gets the numbers that it has there.
+
+        Alone it would have its own window or range, and not its series'.
+        """
+        model, items = self.checkpoint.model, queries.items
+        outputs = infer(model, Inputs(model, items, queries.options))
+        if model.recipe.masked or model.recipe.columns or items["frame"].isna().all():
+            return outputs
+        indexed = self.items["frame"][among(self.items["frame"], items["frame"])].drop_duplicates()
+        rows = items["frame"].map(pd.Series(indexed.index, indexed.to_numpy(object)))
+        rows = rows[rows.notna() & ~among(items["pixels"], self.items["pixels"])].astype(int)
+        items, embeddings = outputs.items.copy(), outputs.embeddings
+        items.loc[rows.index, "pixels"] = self.items["pixels"].iloc[rows].to_numpy()
+        embeddings[rows.index.tolist()] = self.embeddings[rows.tolist()]
+        return answer(model, items, embeddings)
 
     def hits(
         self, queries: Outputs, k: int, measure: str | None = None, by: str = "item", expand: int = 0
@@ -122,9 +177,9 @@ class Index:
             raise UserError(f"--by cannot be {by}. {nearest(by, ('item', 'patient'))}")
         if expand < 0:
             raise UserError(f"--expand cannot be {expand}. Give a number of hits, or 0.")
-        ranking, device = self.ranking(measure), default_device()
+        ranking, device, gallery = self.ranking(measure), self.device, self.gallery
         asked = Embedded(queries.embeddings, groups=None if queries.answers is None else queries.answers.argmax(1))
-        asked, gallery = asked.to(device), self.gallery.to(device)
+        asked = asked.to(device)
         scores, rows = ranking.top_k(asked, gallery, max(k, expand) if k > 0 else k)
         far = is_far(scores[:, 0].cpu().numpy(), self.reference(ranking))
         if expand:
@@ -142,7 +197,7 @@ class Index:
 
     def patients_of(self, queries: pd.DataFrame) -> pd.Series:
         """A query that names no patient, but is in the index, has its patient there."""
-        copies = self.items[self.items["pixels"].isin(queries["pixels"])].drop_duplicates("pixels")
+        copies = self.items[among(self.items["pixels"], queries["pixels"])].drop_duplicates("pixels")
         indexed = queries["pixels"].map(copies.set_index("pixels")["patient"])
         return queries["patient"].where(queries["known_patient"] | indexed.isna(), indexed)
 
@@ -153,7 +208,7 @@ class Index:
             self.items.iloc[rows[which, place]].reset_index(drop=True),
         )
         # A stand-in patient is only a file's name, which an unrelated query may share.
-        identified = asked["known_patient"] | asked["pixels"].isin(self.items["pixels"])
+        identified = asked["known_patient"] | among(asked["pixels"], self.items["pixels"])
         columns = {
             "query": asked["query"],
             "rank": place + 1,

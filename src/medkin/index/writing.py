@@ -2,23 +2,25 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
-from medkin.console import listing
-from medkin.errors import UserError
+from medkin.data.columns import PREFIX
 from medkin.evaluation.outputs import Outputs
-from medkin.index.files import EMBEDDINGS, FORMAT, HEADER, ITEMS, MODEL, staging
-from medkin.index.index import SHARE, Index, as_gallery
+from medkin.index.files import EMBEDDINGS, FORMAT, HEADER, ITEMS, MODEL, read_header, staging
+from medkin.index.index import LATER_COLUMNS, SHARE, as_gallery, checksum
 from medkin.index.standing import neighbour_scores
 from medkin.model.checkpoint import Checkpoint, write_contents
 from medkin.model.recipe import Recipe
+from medkin.user import digest
 
 TEXT = ("id", "path", "label", "patient", "split", "predicted", "case", "pixels")
 ROWS_AT_ONCE = 2**14
+# The percentiles behind a hit's standing hold until this share of the rows are newer than they are.
+STALE_SHARE = 0.1
 
 
 def answer_columns(outputs: Outputs, recipe: Recipe) -> pd.DataFrame:
@@ -28,68 +30,70 @@ def answer_columns(outputs: Outputs, recipe: Recipe) -> pd.DataFrame:
     return pd.concat([pd.DataFrame({"predicted": outputs.predicted(recipe.classes)}, answers.index), answers], axis=1)
 
 
+def other_inputs(items: pd.DataFrame, recipe: Recipe) -> list[str] | None:
+    """For each item, a digest of what the model reads beside its picture: its masks and its table's columns."""
+    columns = [*(["key"] if recipe.masked else []), *(PREFIX + name for name in recipe.columns)]
+    return [digest(*map(str, row)) for row in items.reindex(columns=columns).to_numpy()] if columns else None
+
+
 def item_table(outputs: Outputs, recipe: Recipe) -> pd.DataFrame:
     items = pd.concat([outputs.items, answer_columns(outputs, recipe)], axis=1)
     answers = [name for name in items if name.startswith((SHARE, "predicted_"))]
-    return items[[*TEXT, "slice", "known_patient", "value", *answers]].astype(dict.fromkeys(TEXT, "string"))
-
-
-def new_items(index: Index, items: pd.DataFrame, root: Path) -> pd.DataFrame:
-    """The items that the index lacks, or holds with other pixels. Another folder's namesakes get its name in front."""
-
-    def among(*columns: str) -> np.ndarray:
-        ours, theirs = (pd.MultiIndex.from_frame(side[list(columns)].astype(object)) for side in (items, index.items))
-        return ours.isin(theirs)
-
-    def namesakes() -> np.ndarray:
-        return among("id") & ~among("id", "path") & ~among("id", "pixels")
-
-    renamed = namesakes()
-    stand_ins = renamed & ~items["known_patient"]
-    chosen = {"id": renamed, "case": renamed, "patient": stand_ins}
-    items = items.assign(
-        **{name: items[name].mask(rows, f"{root.name}/" + items[name]) for name, rows in chosen.items()}
-    )
-    if namesakes().any():
-        raise UserError(f"The index has other images called {listing(items['id'][namesakes()], 3)}. Rename {root}.")
-    # A file that is indexed under another root has another id, and is still not new.
-    return items[~(among("id", "pixels") | among("path", "pixels"))]
+    items = items[[*TEXT, "slice", "known_patient", "value", *answers, *LATER_COLUMNS]]
+    return items.astype(dict.fromkeys([*TEXT, *LATER_COLUMNS], "string"))
 
 
 def write_index(
-    folder: Path, checkpoint: Checkpoint, outputs: Outputs, synthetic: bool, old: Index | None = None
+    folder: Path, checkpoint: Checkpoint, outputs: Outputs | None, about: dict[str, Any], kept: pd.DataFrame | None
 ) -> None:
-    """Write `outputs` after the rows of `old` that they do not replace."""
+    """Write `outputs`, after the `kept` rows of the index that is there, if any. `about` joins the header."""
     model, recipe = checkpoint.model, checkpoint.model.recipe
-    items, width = item_table(outputs, recipe), outputs.embeddings.shape[1]
-    parts: list[tuple[Tensor, Tensor]] = [(outputs.embeddings, torch.arange(len(items)))]
-    if old is not None:
-        kept = np.flatnonzero(~old.items["id"].isin(items["id"]))
-        items = pd.concat([old.items.iloc[kept], items], ignore_index=True)
-        parts.insert(0, (old.embeddings, torch.from_numpy(kept)))
+    old = {} if kept is None else read_header(folder)
+    tables = [*([] if kept is None else [kept]), *([item_table(outputs, recipe)] if outputs else [])]
+    items = pd.concat(tables, ignore_index=True)
+    header = {
+        "format": FORMAT,
+        "ranking": recipe.ranking,
+        "model": checkpoint.fingerprint(as_stored=bool(old)),
+        "intensity": recipe.options.intensity,
+        "bit_depth": recipe.options.bit_depth,
+        "target": recipe.target,
+        "classes": recipe.classes,
+        "regression": recipe.regression,
+        "per_case": recipe.per_case,
+        "fitted": checkpoint.has_fitted_embedding(),
+        **about,
+        "rows": len(items),
+        "rows_since_standing": old.get("rows_since_standing", 0) + (len(outputs.items) if outputs else 0),
+    }
+
+    def fill(stage: Path) -> None:
+        """The maps that it opens close as it returns."""
+        if outputs or old.get("rows") != len(items):
+            write_embeddings(stage / EMBEDDINGS, folder / EMBEDDINGS, kept, outputs, model.fusion.width)
+        written = stage / EMBEDDINGS if (stage / EMBEDDINGS).exists() else folder / EMBEDDINGS
+        embeddings = torch.from_numpy(np.load(written, mmap_mode="c"))
+        header["checksum"], header["standing"] = checksum(items, embeddings), old.get("standing")
+        if not old or header["rows_since_standing"] > STALE_SHARE * len(items):
+            reference = neighbour_scores(model.ranking, as_gallery(items, embeddings, recipe.classes))
+            header.update(standing={model.ranking.name: reference}, rows_since_standing=0)
+
     with staging(folder) as stage:
-        with (stage / EMBEDDINGS).open("wb") as file:
-            np.lib.format.write_array_header_1_0(
-                file, {"descr": "<f4", "fortran_order": False, "shape": (len(items), width)}
-            )
-            for embeddings, rows in parts:
-                for some in rows.split(ROWS_AT_ONCE):
-                    file.write(embeddings[some].numpy().astype("<f4").tobytes())
-        items.to_parquet(stage / ITEMS, index=False)
-        gallery = as_gallery(items, torch.from_numpy(np.load(stage / EMBEDDINGS, mmap_mode="c")), recipe.classes)
-        header = {
-            "format": FORMAT,
-            "ranking": recipe.ranking,
-            "model": checkpoint.fingerprint(),
-            "intensity": recipe.options.intensity,
-            "target": recipe.target,
-            "classes": recipe.classes,
-            "regression": recipe.regression,
-            "per_case": recipe.per_case,
-            "fitted": checkpoint.has_fitted_embedding(),
-            "synthetic": synthetic or checkpoint.synthetic or (old is not None and old.header["synthetic"]),
-            "standing": {model.ranking.name: neighbour_scores(model.ranking, gallery)},
-        }
+        fill(stage)
+        with (stage / ITEMS).open("wb") as file:
+            items.to_parquet(file, index=False)
         (stage / HEADER).write_text(json.dumps(header, indent=1), encoding="utf-8")
-        if old is None:
+        if not old or old.get("bit_depth", 0) != header["bit_depth"]:
             write_contents(checkpoint.contents(), stage / MODEL)
+
+
+def write_embeddings(path: Path, old: Path, kept: pd.DataFrame | None, outputs: Outputs | None, width: int) -> None:
+    parts = [] if kept is None else [(np.load(old, mmap_mode="r"), kept.index.to_numpy())]
+    if outputs:
+        parts.append((outputs.embeddings.numpy(), np.arange(len(outputs.items))))
+    shape = sum(len(rows) for _, rows in parts), width
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+        for embeddings, rows in parts:
+            for start in range(0, len(rows), ROWS_AT_ONCE):
+                file.write(embeddings[rows[start : start + ROWS_AT_ONCE]].astype("<f4", copy=False).data)

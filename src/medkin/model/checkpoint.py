@@ -1,58 +1,61 @@
 """The checkpoint format: a Lightning checkpoint of plain values, with all that medkin needs under one key."""
 
+import secrets
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from medkin.atomic import replacing
-from medkin.data.history import History
-from medkin.data.prepare import preparation
-from medkin.data.store import digest
+from medkin.data.history import History, split_digest
+from medkin.data.options import PATHS
+from medkin.data.prepare import PREPARATION
+from medkin.devices import default_device
 from medkin.errors import UserError
 from medkin.model.inference import state_digest
 from medkin.model.model import Model, learns
 from medkin.model.parts import refuse_foreign
 from medkin.model.recipe import Recipe
+from medkin.user import digest
 
-FORMAT = 1
+FORMAT = 2
 KEY, PREFIX = "medkin", "model."
 
 
 @dataclass
 class Checkpoint:
-    """A model and where it came from.
+    """A model and how it was made. It names no patient and no file of the data: a run's `Record` does.
 
     Attributes:
-        history: The items of its run.
         settings: The run's `model`, `trainer` and `seed_everything` settings. The recipe has `data`.
         synthetic: Whether it was trained on phantoms.
+        split_digest: Stands for the run's training and validation pictures as a whole.
+        run: A random name, which ties it to its record.
+        format_1: The header as it was stored, where that has format 1 and so holds the record too.
     """
 
     model: Model
-    history: History
     settings: dict[str, Any]
     synthetic: bool
+    split_digest: str
+    run: str = field(default_factory=lambda: secrets.token_hex(8))
+    format_1: dict[str, Any] | None = None
 
     def header(self) -> dict[str, Any]:
-        return {
-            "format": FORMAT,
-            "recipe": asdict(self.model.recipe),
-            "history": self.history.to_dict(),
-            "settings": self.settings,
-            "synthetic": self.synthetic,
-        }
+        about = {name: getattr(self, name) for name in ("settings", "synthetic", "split_digest", "run")}
+        return {"format": FORMAT, "recipe": asdict(self.model.recipe), **about}
 
     def contents(self) -> dict[str, Any]:
         weights = {PREFIX + name: tensor.cpu() for name, tensor in self.model.state_dict().items()}
         return {"state_dict": weights, KEY: self.header()}
 
-    def fingerprint(self) -> str:
-        """Equal for models that give the same embeddings, answers and ranking."""
-        recipe = self.model.recipe
-        return digest(asdict(recipe) | {"data": preparation(recipe.options)}, state_digest(self.model))
+    def fingerprint(self, as_stored: bool = False) -> str:
+        """Equal for models that give the same embeddings, answers and ranking. `as_stored` is before any migration."""
+        recipe = self.format_1["recipe"] if as_stored and self.format_1 else asdict(self.model.recipe)
+        return digest(recipe | {"data": {name: recipe["data"][name] for name in PREPARATION}}, state_digest(self.model))
 
     def has_fitted_embedding(self) -> bool:
         """Whether the training split shaped the embeddings or their ranking, and not only the head."""
@@ -63,12 +66,35 @@ class Checkpoint:
 
     @classmethod
     def from_contents(cls, contents: dict[str, Any]) -> "Checkpoint":
-        header = contents[KEY]
+        format_1 = contents[KEY] if contents[KEY]["format"] == 1 else None
+        header = from_format_1(format_1) if format_1 else contents[KEY]
+        recipe = header["recipe"] | {"data": shareable(header["recipe"]["data"])}
         # Building a network draws random numbers, which opening a file should not be seen to do.
         with torch.random.fork_rng(devices=[]):
-            model = Model(Recipe(**header["recipe"]))
+            model = Model(Recipe(**recipe))
         model.load_state_dict({name.removeprefix(PREFIX): tensor for name, tensor in contents["state_dict"].items()})
-        return cls(model.eval(), History.from_dict(header["history"]), header["settings"], header["synthetic"])
+        return cls(
+            model.eval(), header["settings"], header["synthetic"], header["split_digest"], header["run"], format_1
+        )
+
+
+def shareable(data: dict[str, Any]) -> dict[str, Any]:
+    """The data options, less those that name files."""
+    return {name: value for name, value in data.items() if name not in PATHS}
+
+
+def from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """The header that gives a model of format 1 the answers that it gave."""
+    header = deepcopy(stored)
+    recipe, arguments = header["recipe"], header["settings"].get("model", {}).get("init_args", {})
+    recipe["data"]["bit_depth"] = 0
+    # These two were named, and went unused.
+    if recipe["regression"]:
+        recipe["parts"]["classifier"] = arguments["classifier"] = None
+    if recipe["late_fusion"]:
+        arguments["measure"] = "euclidean"
+    history = History.from_format_1(header.pop("history"))
+    return header | {"split_digest": split_digest(history.rows), "run": digest(history.salt)[:16]}
 
 
 def write_contents(contents: dict[str, Any], path: str | Path) -> None:
@@ -83,8 +109,10 @@ def check_contents(contents: Any, plugins: Collection[str], origin: object) -> N
     header = contents.get(KEY) if isinstance(contents, dict) else None
     if not isinstance(header, dict):
         raise UserError(f"{origin} is not a medkin checkpoint. Give a best.ckpt or last.ckpt that `fit` wrote.")
-    if header.get("format") != FORMAT:
-        raise UserError(f"{origin} has format {header.get('format')}, and this medkin reads {FORMAT}. Upgrade medkin.")
+    if header.get("format") not in range(1, FORMAT + 1):
+        raise UserError(
+            f"{origin} has format {header.get('format')}, and this medkin reads up to {FORMAT}. Upgrade medkin."
+        )
     refuse_foreign([header, contents.get("hyper_parameters")], plugins, origin)
 
 
@@ -119,10 +147,6 @@ def read_checkpoint(path: str | Path, plugins: Collection[str] = (), device: tor
         ) from error
     checkpoint.model.to(device)
     return checkpoint
-
-
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def load_model(ckpt: str | Path, plugins: Collection[str] = (), device: torch.device | str | None = None) -> Model:

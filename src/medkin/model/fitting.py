@@ -64,7 +64,7 @@ def fit_heads(model: Model, items: pd.DataFrame, embeddings: Tensor) -> None:
         outputs = Outputs(items, embeddings)
         training = embedded(outputs, outputs)[0]
         blocks = fit_blocks(training if recipe.classes else training._replace(labels=None), list(model.widths.values()))
-        recipe.ranking = replace(model.ranking, blocks=blocks).to_dict()
+        model.recipe = replace(recipe, ranking=replace(model.ranking, blocks=blocks).to_dict())
     if isinstance(model.classifier, NeighbourVote):
         rows = sample(len(items), ITEMS_TO_FIT)
         embeddings, wanted = embeddings[rows], wanted[rows]

@@ -18,7 +18,7 @@ from medkin.data.columns import encode_columns
 from medkin.data.options import DataOptions
 from medkin.data.pictures import Pictures
 from medkin.data.prepare import preparation, to_float
-from medkin.data.store import Store, cache_folder, read_rows
+from medkin.data.store import Store, read_rows
 from medkin.data.threads import in_threads
 from medkin.distributed import gather, rank, world_size
 from medkin.errors import UserError
@@ -26,6 +26,7 @@ from medkin.evaluation.outputs import Outputs
 from medkin.networks.eval_mode import eval_mode
 from medkin.networks.fusion import Features
 from medkin.precision import full_float32
+from medkin.user import cache_folder
 
 if TYPE_CHECKING:
     from medkin.model.model import Model
@@ -57,6 +58,11 @@ class Inputs:
 
     def __init__(self, model: "Model", items: pd.DataFrame, options: DataOptions) -> None:
         recipe = model.recipe
+        if changed := [name for name, value in preparation(options).items() if value != getattr(recipe.options, name)]:
+            raise UserError(
+                f"The model was fitted with --data.{changed[0]} {getattr(recipe.options, changed[0])}, and its "
+                "numbers mean nothing under another. Keep that, or fit a new model."
+            )
         self.items, self.batch_size = items.reset_index(drop=True), options.batch_size
         self.pictures = Pictures(items, options.size, recipe.channels)
         self.needs_images = bool(model.trained_backbones)

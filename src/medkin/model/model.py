@@ -136,7 +136,7 @@ class Model(nn.Module):
 
         Only a model that reads a table's columns or masks needs `table`.
         """
-        with read_queries(paths, self.recipe.options, table) as queries:
+        with read_queries(paths, self.recipe.options, table, self.device) as queries:
             return infer(self, Inputs(self, queries.items, queries.options)).embeddings
 
 

@@ -6,15 +6,15 @@ from typing import Any
 from medkin.data.options import DataOptions
 
 
-@dataclass
+@dataclass(frozen=True)
 class Recipe:
-    """A config's choice of parts, and what the training split made of the rest.
+    """A config's choice of parts, and what the training split made of the rest. It never changes once made.
 
     Attributes:
         parts: Complete specs: lists under `backbones` and `descriptors`, and `region`, `fusion` and `classifier`.
         ranking: A `Ranking`'s values.
         late_fusion: Whether the ranking gets a fitted block for each branch.
-        data: The `DataOptions`, which hold the preprocessing.
+        data: The `DataOptions`, which hold the preprocessing, less those that name files.
         channels: 1 for grey, 3 for colour, 4 for BraTS.
         classes: The class names in the head's order. Empty for a regression, or with no labels.
         per_case: Whether volumes are scored as wholes.

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,7 +23,9 @@ class NeighbourVote(Fitted):
 
     def fit(self, inputs: Tensor, answers: Tensor) -> None:
         """`answers` is (N, K): one-hot classes, or one column of numbers."""
-        self.embeddings, self.answers = inputs.clone(), answers.float()
+        # In the order of their ids, the rows would tell anyone who can guess the ids each patient's label.
+        order = torch.from_numpy(np.lexsort(torch.cat([answers, inputs], 1).T.cpu().numpy())).to(inputs.device)
+        self.embeddings, self.answers = inputs[order], answers[order].float()
 
     def forward(self, embeddings: Tensor, ranking: Ranking) -> Tensor:
         rows = replace(ranking, group_first=False).top_k(Embedded(embeddings), Embedded(self.embeddings), VOTERS)[1]

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from medkin.data.catalogue import Catalogue, read_queries
 from medkin.data.options import DataOptions
+from medkin.data.paths import text_path
 from medkin.errors import UserError
 from medkin.imaging.source import Intensity
 from medkin.reports.sheets import SIDE, pictures_of
@@ -19,7 +20,7 @@ def read_again(items: pd.DataFrame, options: DataOptions) -> Iterator[Catalogue]
         with ExitStack() as stack:
             read = None
             with suppress(UserError):
-                read = stack.enter_context(read_queries(str(path), options))
+                read = stack.enter_context(read_queries(text_path(str(path)), options))
             if read:
                 read.items = read.items[read.items["pixels"].isin(wanted)].reset_index(drop=True)
                 yield read

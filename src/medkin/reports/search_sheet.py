@@ -5,6 +5,7 @@ import pandas as pd
 from PIL import Image
 from torch import Tensor
 
+from medkin.data.membership import among
 from medkin.data.options import DataOptions
 from medkin.errors import UserError
 from medkin.evaluation.outputs import Outputs
@@ -60,7 +61,7 @@ def search_sheet(
         own_pictures, pictures = pictures_of(asked, options.size), iter(indexed_pictures(found, options.intensity))
 
     # A query's folder gives its label only if the index has that class. Its copy in the index is surer still.
-    copies = index.items[index.items["pixels"].isin(asked["pixels"])].groupby("pixels")["label"].first()
+    copies = index.items[among(index.items["pixels"], asked["pixels"])].groupby("pixels")["label"].first()
     labels = asked["pixels"].map(copies).astype(object).combine_first(asked["label"])
     labels = labels.where(labels.isin(index.items["label"].dropna().unique()))
     drawn = []

@@ -8,7 +8,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from medkin.atomic import replacing
+from medkin.atomic import write_text
 from medkin.evaluation.scores import LOGGED_MEASURES, Scores
 
 HEAD = ("accuracy", "balanced_accuracy", "auroc", "pr_auc", "f1", "network/accuracy", "network/auroc")
@@ -53,5 +53,4 @@ def caveat_lines(facts: dict[str, bool]) -> list[str]:
 def write_json(values: dict[str, Any], path: str | Path) -> None:
     """NaN, which JSON lacks, is written as null."""
     known = {name: None if isinstance(value, float) and math.isnan(value) else value for name, value in values.items()}
-    with replacing(path) as draft:
-        draft.write_text(json.dumps(known, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    write_text(json.dumps(known, indent=1, ensure_ascii=False) + "\n", path)

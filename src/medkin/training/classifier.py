@@ -2,14 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, cast
 
 import lightning as L
+import pandas as pd
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from lightning.pytorch.plugins import TorchSyncBatchNorm
+from torch import Tensor
 
-from medkin.data.history import History
+from medkin.console import say
+from medkin.data.history import split_digest
 from medkin.errors import UserError
 from medkin.evaluation.scores import selection_score
 from medkin.model.checkpoint import KEY, Checkpoint, check_contents
@@ -17,10 +22,13 @@ from medkin.model.fitting import fit_before, score, targets
 from medkin.model.inference import Batch, answer, exactly, unpack
 from medkin.model.model import Model, learns
 from medkin.model.parts import Spec
+from medkin.model.record import write_record
 from medkin.training.augment import augment
 from medkin.training.collector import Collector
 from medkin.training.datamodule import DataModule
-from medkin.training.design import write_recipe
+from medkin.training.design import mask_notes, write_recipe
+from medkin.training.losses import supervised_contrastive
+from medkin.training.mirroring import sides_tell_apart
 from medkin.training.retrieval_callback import RetrievalCallback
 from medkin.training.samplers import batch_per_device
 from medkin.training.schedule import growing_side, one_cycle, share_done
@@ -39,7 +47,7 @@ class Classifier(L.LightningModule):
         region: Finds the region that the descriptors describe, where the data has no masks.
         fusion: Joins the branches into the embedding.
         classifier: A head fitted on the embedding. By default the network's own, or else the nearest items' vote.
-        measure: The measure that ranks.
+        measure: The measure that ranks. By default RDBSM, or the Euclidean distance within a late fusion.
         group_first: Rank the items of the query's predicted class first.
         late_fusion: Rank by the branches' own distances, each weighted by its precision in training.
         epochs: The epochs for up to 1,000 training items; more get fewer. --trainer.max_epochs fixes them.
@@ -48,7 +56,8 @@ class Classifier(L.LightningModule):
         weight_decay: AdamW's weight decay.
         contrastive: The weight of the supervised contrastive loss, beside cross-entropy.
         augmentation: The strength of the random warps and changes of tone. 0 turns them off.
-        flip: Mirror half of the training images left to right, and average over both views once trained.
+        flip: Mirror half of the training images left to right, and average over both views once trained. `auto`
+            does so unless the training items show that left and right tell the classes apart.
         start_size: The share of the images' side at which training starts. They are whole by its last quarter.
     """
 
@@ -64,7 +73,7 @@ class Classifier(L.LightningModule):
         region: Spec | None = None,
         fusion: Spec = "GatedFusion",
         classifier: Spec | None = None,
-        measure: str = "rdbsm",
+        measure: str | None = None,
         group_first: bool = False,
         late_fusion: bool = False,
         epochs: int = 10,
@@ -73,7 +82,7 @@ class Classifier(L.LightningModule):
         weight_decay: float = 0.05,
         contrastive: float = 1.0,
         augmentation: float = 1.0,
-        flip: bool = False,
+        flip: bool | Literal["auto"] = False,
         start_size: float = 1.0,
     ) -> None:
         super().__init__()
@@ -85,16 +94,21 @@ class Classifier(L.LightningModule):
             "region": region,
             "fusion": fusion,
             "classifier": classifier,
-            "measure": measure,
+            "measure": measure or ("euclidean" if late_fusion else "rdbsm"),
             "group_first": group_first,
             "late_fusion": late_fusion,
         }
         if epochs < 1 or min(lr, backbone_lr_scale, weight_decay, contrastive, augmentation, start_size) < 0:
             raise UserError("--model.epochs must be at least 1, and no rate or weight negative. Check --model.*.")
+        if late_fusion and self.design["measure"] != "euclidean":
+            raise UserError(
+                f"A late fusion ranks by Euclidean distances, not by {measure}. Leave out --model.measure, or pass "
+                "--model.late_fusion false."
+            )
         self.epochs, self.lr, self.backbone_lr_scale, self.weight_decay = epochs, lr, backbone_lr_scale, weight_decay
         self.contrastive, self.augmentation, self.flip, self.start_size = contrastive, augmentation, flip, start_size
         self.checkpoint: Checkpoint | None = None
-        self.collector = Collector()
+        self.collector, self.mirrors = Collector(), False
 
     def adopt(self, checkpoint: Checkpoint) -> None:
         self.checkpoint, self.model = checkpoint, checkpoint.model.train()
@@ -109,9 +123,10 @@ class Classifier(L.LightningModule):
                 f"The training items have {found}, and this model learns from two or more classes. Give labels by "
                 "class folders or --data.table, or use denception_descriptors.yaml, which needs none."
             )
+        for line in mask_notes(recipe, data.catalogue.items):
+            say(line)
         model.load_weights()
-        history = History.of(data.catalogue.items, tabled=bool(data.options.tables))
-        checkpoint = Checkpoint(model, history, {}, data.catalogue.synthetic)
+        checkpoint = Checkpoint(model, {}, data.catalogue.synthetic, split_digest(data.catalogue.items))
         self.adopt(checkpoint)
         return checkpoint
 
@@ -120,6 +135,9 @@ class Classifier(L.LightningModule):
         return cast(DataModule, self.trainer.datamodule)  # type: ignore[attr-defined]
 
     def setup(self, stage: str) -> None:
+        self.data.device = self.trainer.strategy.root_device
+        if self.checkpoint and self.data.options.bit_depth is None:
+            self.data.options.bit_depth = self.model.recipe.options.bit_depth
         training = self.data.items("train")
         if self.checkpoint is None:
             self.data.require_held_out()
@@ -129,8 +147,36 @@ class Classifier(L.LightningModule):
         batch_size, devices = self.data.options.batch_size, self.trainer.world_size
         batch = batch_per_device(len(training), batch_size, devices)
         self.lr_scale = math.sqrt(max(1, batch * devices / batch_size))
-        if devices > 1 and batch < SYNCHRONISE_BELOW and self.trainer.strategy.root_device.type == "cuda":
-            nn.SyncBatchNorm.convert_sync_batchnorm(self.model)
+        if stage == "fit":
+            self.mirrors = self.choose_mirroring(training)
+            self.synchronise_batch_norm(needed=devices > 1 and batch < SYNCHRONISE_BELOW)
+
+    def choose_mirroring(self, training: pd.DataFrame) -> bool:
+        if not (self.flip and self.model.trained_backbones):
+            return False
+        told = sides_tell_apart(training, self.data.options.size, self.model.recipe.channels)
+        if told:
+            outcome = (
+                "off" if self.flip == "auto" else "on, as --model.flip true asks, which hides that from the network"
+            )
+            say(f"Left and right tell {told[0]} from {told[1]} in the training images. Mirroring is {outcome}.")
+        elif self.flip == "auto":
+            say("Left and right do not tell the training images apart. Mirroring is on.")
+        return not (told and self.flip == "auto")
+
+    def synchronise_batch_norm(self, needed: bool) -> None:
+        """With timm's converter. torch's, which Lightning uses, drops the activation in timm's `BatchNormAct2d`."""
+        strategy = self.trainer.strategy
+        on_cuda = strategy.root_device.type == "cuda"
+        # `Trainer(sync_batchnorm=True)` leaves no public trace.
+        if asked := isinstance(getattr(strategy, "_layer_sync", None), TorchSyncBatchNorm):
+            if not on_cuda:
+                raise UserError("--trainer.sync_batchnorm works only on CUDA. Leave it out.")
+            strategy._layer_sync = None  # type: ignore[attr-defined]
+        if on_cuda and (asked or needed):
+            from timm.layers import convert_sync_batchnorm
+
+            convert_sync_batchnorm(self.model)
 
     def configure_callbacks(self) -> list[L.Callback]:
         present = any(isinstance(callback, RetrievalCallback) for callback in self.trainer.callbacks)  # type: ignore[attr-defined]
@@ -147,7 +193,12 @@ class Classifier(L.LightningModule):
 
     def on_train_start(self) -> None:
         self.model.finished.fill_(False)
-        self.model.recipe.mirror = False
+        self.model.recipe = replace(self.model.recipe, mirror=False)
+        self.targets = self.targets.to(self.device)
+        # Lightning's own checkpoints need the record beside them too.
+        folder = getattr(self.trainer.checkpoint_callback, "dirpath", None)
+        if folder and self.checkpoint and self.trainer.is_global_zero:
+            write_record(Path(folder), self.checkpoint, self.data.catalogue.items, self.data.options)
 
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
         # The rate follows from the run's progress, with no scheduler's state, so new options hold on resuming.
@@ -161,20 +212,18 @@ class Classifier(L.LightningModule):
 
     def training_step(self, batch: Batch) -> Tensor:
         images, fixed = unpack(batch, self.device)
-        if images is not None and (self.augmentation or self.flip or self.start_size < 1):
-            images = augment(images, self.augmentation, self.flip, self.side)
-        loss = self.loss(self.model(images, fixed), self.targets[batch["rows"].cpu()].to(self.device))
+        if images is not None and (self.augmentation or self.mirrors or self.start_size < 1):
+            images = augment(images, self.augmentation, self.mirrors, self.side)
+        loss = self.loss(self.model(images, fixed), self.targets[batch["rows"]])
         self.log("train/loss", loss, prog_bar=True, on_step=False, on_epoch=True, batch_size=len(batch["rows"]))
         return loss
 
     def loss(self, embeddings: Tensor, wanted: Tensor) -> Tensor:
-        from pytorch_metric_learning.losses import SupConLoss
-
         logits = self.model.logits(embeddings).float()
         with torch.autocast(self.device.type, enabled=False):
             if self.model.recipe.regression:
                 return F.smooth_l1_loss(logits, self.model.target(wanted[:, None]))
-            contrastive = SupConLoss(temperature=0.1)(embeddings.float(), wanted)
+            contrastive = supervised_contrastive(embeddings.float(), wanted)
             return F.cross_entropy(logits, wanted, label_smoothing=0.05) + self.contrastive * contrastive
 
     def validation_step(self, batch: Batch) -> dict[str, Any]:
@@ -185,8 +234,8 @@ class Classifier(L.LightningModule):
         self.collector.add({"ids": batch["rows"], "embeddings": embeddings})
         items = self.validation.iloc[batch["rows"].tolist()]
         cases = items["case"] if model.recipe.per_case else None
-        found = {"labels": items["label"], "ids": batch["rows"], "patients": items["patient"], "cases": cases}
-        return {"embeddings": embeddings, "answers": answers, **found}
+        found = {"labels": items["label"], "patients": items["group"], "copies": items["copy"], "cases": cases}
+        return {"embeddings": embeddings, "answers": answers, "ids": batch["rows"], **found}
 
     def on_validation_epoch_end(self) -> None:
         found = self.collector.drain()

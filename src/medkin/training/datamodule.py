@@ -13,6 +13,7 @@ from medkin.console import listing
 from medkin.data.catalogue import Catalogue, read_catalogue
 from medkin.data.options import DataOptions
 from medkin.data.splits import SPLITS, assign_splits
+from medkin.devices import CPU
 from medkin.errors import UserError
 from medkin.model.inference import Inputs
 from medkin.model.model import Model
@@ -23,17 +24,21 @@ UNEVEN = 1.5
 
 
 class DataModule(L.LightningDataModule):
-    """Takes the `--data.*` options by name, as in `DataModule(root="scans", size=160)`."""
+    """Takes the `--data.*` options by name, as in `DataModule(root="scans", size=160)`.
+
+    Attributes:
+        device: Where any denoising runs.
+    """
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
-        self.options = DataOptions(**options)
+        self.options, self.device = DataOptions(**options), CPU
         self.made: dict[tuple[int, str], Inputs] = {}
 
     @cached_property
     def catalogue(self) -> Catalogue:
         """The items with their splits. Assign to it to train on a split made elsewhere."""
-        catalogue = read_catalogue(self.options)
+        catalogue = read_catalogue(self.options, device=self.device)
         split, notes = assign_splits(catalogue.items, self.options)
         return replace(catalogue, items=catalogue.items.assign(split=split), notes=catalogue.notes + notes)
 
@@ -53,7 +58,10 @@ class DataModule(L.LightningDataModule):
         """Refuse data on which no honest score could be had."""
         if len(self.items("val")):
             return
-        patients = self.catalogue.items["patient"].unique()
+        items = self.catalogue.items
+        patients = items["patient"].unique()
+        if len(items) > 1 and items["copy"].nunique() == 1:
+            raise UserError("Every item is a copy of one picture, so none can be held out for validation. Add images.")
         if len(patients) == 1:
             raise UserError(
                 f"Every item belongs to the one patient {patients[0]}, so none can be held out for validation. Add "
@@ -76,7 +84,7 @@ class DataModule(L.LightningDataModule):
         for name, items in sizes.items():
             if len(items) and (absent := sorted(everywhere - set(items["label"].dropna()))):
                 lines.append(f"The {name} split has no item of {listing(absent)}, so the class scores leave that out.")
-            if name != "train" and classes and items["patient"].nunique() == 1:
+            if name != "train" and classes and items["group"].nunique() == 1:
                 lines.append(
                     f"The {name} split has one patient, who may not retrieve their own items, so its retrieval scores "
                     f"are 0. Raise --data.{name}_share, or give it another patient."

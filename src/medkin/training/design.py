@@ -5,8 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from medkin.console import listing
 from medkin.data.columns import fit_columns
 from medkin.errors import UserError
+from medkin.model.checkpoint import shareable
 from medkin.model.parts import complete
 from medkin.model.recipe import Recipe
 from medkin.retrieval import Ranking
@@ -32,6 +34,16 @@ def refuse_telling_masks(items: pd.DataFrame) -> None:
         )
 
 
+def mask_notes(recipe: Recipe, items: pd.DataFrame) -> list[str]:
+    if not recipe.masked:
+        return ["Only descriptors read masks, so the table's go unused."] if items["has_region"].notna().any() else []
+    if (empty := items["has_region"].eq(False)).any():
+        return [
+            f"{empty.sum():,} items have an empty mask, and so nothing to describe: {listing(items['id'][empty], 3)}."
+        ]
+    return []
+
+
 def write_recipe(design: dict[str, Any], data: DataModule) -> Recipe:
     catalogue, items = data.catalogue, data.items("train")
     if items.empty:
@@ -41,11 +53,16 @@ def write_recipe(design: dict[str, Any], data: DataModule) -> Recipe:
     masked = bool(parts["descriptors"] and items["has_region"].notna().any())
     if masked:
         refuse_telling_masks(items)
+    elif not parts["descriptors"] and (data.options.mask_pattern or data.options.mask_column):
+        raise UserError(
+            "Only descriptors read masks, and this model has none. Give --model.descriptors, or leave out "
+            f"--data.{'mask_pattern' if data.options.mask_pattern else 'mask_column'}."
+        )
     return Recipe(
         parts=parts,
         ranking=Ranking(design["measure"], group_first=design["group_first"] and bool(data.classes())).to_dict(),
         late_fusion=design["late_fusion"],
-        data=asdict(data.options),
+        data=shareable(asdict(catalogue.options)),
         channels=channels,
         target=catalogue.target,
         classes=data.classes(),

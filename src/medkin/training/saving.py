@@ -17,9 +17,7 @@ BEST, LAST = "best.ckpt", "last.ckpt"
 
 class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        # Lightning resumes any later SLURM job from an hpc_ckpt, whichever run left it. last.ckpt serves a requeue.
-        if not Path(path).name.startswith("hpc_ckpt"):
-            write_contents(checkpoint, path)
+        write_contents(checkpoint, path)
 
 
 class KeepCheckpoints(L.Callback):

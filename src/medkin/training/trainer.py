@@ -10,9 +10,13 @@ import lightning as L
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint
-from lightning.pytorch.plugins import CheckpointIO
+from lightning.pytorch.plugins import CheckpointIO, ClusterEnvironment
 
+from medkin.console import say
+from medkin.devices import devices_line
 from medkin.errors import UserError
+from medkin.slurm import requeue_on_signal, srun_tasks
+from medkin.training.cluster import cluster_options
 from medkin.training.saving import AtomicCheckpointIO
 
 # Lightning's advice that does not apply here: batches come from a memory map, frozen stages stay in eval mode, and
@@ -35,18 +39,6 @@ def has_native_bf16(accelerator: object) -> bool:
     return on_cpu and any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
-def cluster_layout() -> dict[str, int]:
-    """The nodes, and the processes on each, that torchrun or SLURM has started."""
-    environment = os.environ
-    if "LOCAL_WORLD_SIZE" in environment:
-        devices = int(environment["LOCAL_WORLD_SIZE"])
-        return {"devices": devices, "num_nodes": int(environment["WORLD_SIZE"]) // devices}
-    if int(environment.get("SLURM_NTASKS", 1)) > 1 and "SLURM_STEP_ID" in environment:
-        nodes = int(environment.get("SLURM_NNODES", 1))
-        return {"devices": int(environment["SLURM_NTASKS"]) // nodes, "num_nodes": nodes}
-    return {}
-
-
 def make_trainer(options: dict[str, Any]) -> L.Trainer:
     """`options` are the Trainer's arguments, and win over the defaults."""
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
@@ -64,7 +56,10 @@ def make_trainer(options: dict[str, Any]) -> L.Trainer:
         "enable_progress_bar": sys.stdout.isatty(),
         "benchmark": not options.get("deterministic"),
     }
-    chosen: dict[str, Any] = defaults | cluster_layout() | options
+    requeue_on_signal()
+    cluster = cluster_options(options, 0 if accelerator == "cpu" else torch.cuda.device_count())
+    own_plugins = {CheckpointIO: AtomicCheckpointIO(), ClusterEnvironment: cluster.pop("environment", None)}
+    chosen: dict[str, Any] = defaults | cluster | options
     if str(chosen["precision"]) in ("16-true", "bf16-true", "64", "64-true"):
         raise UserError(
             f"--trainer.precision {chosen['precision']} would recast the fitted state. Use 32 or a -mixed one."
@@ -73,13 +68,30 @@ def make_trainer(options: dict[str, Any]) -> L.Trainer:
         # The steps before and after the epochs need the same processes, which only plain DDP keeps alive.
         chosen["strategy"] = "ddp"
     callbacks, plugins = (chosen.get(name) or [] for name in ("callbacks", "plugins"))
-    own_io = any(isinstance(plugin, CheckpointIO) for plugin in plugins)
-    chosen["plugins"] = plugins if own_io else [*plugins, AtomicCheckpointIO()]
+    lacking = [own for kind, own in own_plugins.items() if own and not any(isinstance(p, kind) for p in plugins)]
+    chosen["plugins"] = [*plugins, *lacking]
     chosen["enable_checkpointing"] = any(isinstance(callback, Checkpoint) for callback in callbacks)
     try:
-        return L.Trainer(**chosen)
+        trainer = L.Trainer(**chosen)
+        if environment := getattr(trainer.strategy, "cluster_environment", None):
+            environment.validate_settings(trainer.num_devices, trainer.num_nodes)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"Check the --trainer.* options: {error}") from error
+    if trainer.world_size < srun_tasks() and "LOCAL_WORLD_SIZE" not in os.environ:
+        raise UserError(f"srun started {srun_tasks()} tasks, and each needs a device. Leave out --trainer.devices.")
+    return trainer
+
+
+def announce_devices(trainer: L.Trainer, precision: str) -> None:
+    device, gpus = trainer.strategy.root_device, torch.cuda.device_count()
+    say(devices_line(device, precision, trainer.num_devices, trainer.num_nodes))
+    if (
+        device.type == "cuda"
+        and srun_tasks() > 1
+        and trainer.num_devices < gpus
+        and "LOCAL_WORLD_SIZE" not in os.environ
+    ):
+        say(f"Each task uses one GPU. To use them all, give SLURM --ntasks-per-node={gpus}.")
 
 
 def launch(trainer: L.Trainer) -> torch.device:

@@ -1,0 +1,17 @@
+"""Paths as text in a table, which has to be valid Unicode where a file's name need not be."""
+
+import os
+import re
+from pathlib import Path
+
+
+def path_text(path: Path) -> str:
+    r"""A byte that is not UTF-8 is written as in `caf\xe9.png`."""
+    return os.fsencode(path).decode("utf-8", "backslashreplace")
+
+
+def text_path(text: str) -> Path:
+    """The path that `path_text` gave this for."""
+    if "\\x" not in text or os.path.lexists(text):
+        return Path(text)
+    return Path(re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), text))

@@ -1,0 +1,108 @@
+"""What some data changes in an index: new items, changed pictures, moved files and corrected labels."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from medkin.console import listing
+from medkin.data.history import pair_off
+from medkin.data.membership import among
+from medkin.data.paths import path_text, text_path
+from medkin.errors import UserError
+
+
+class Changes(NamedTuple):
+    """What to write.
+
+    Attributes:
+        rows: The index's rows that stay, as corrected, under their present row numbers.
+        corrected: How many of those differ from before.
+        new: The items to embed.
+    """
+
+    rows: pd.DataFrame
+    corrected: int
+    new: pd.DataFrame
+
+
+def find_changes(indexed: pd.DataFrame, items: pd.DataFrame, root: Path, tabled: bool, was_tabled: bool) -> Changes:
+    """`tabled` and `was_tabled` tell whether tables describe these items, and whether any described the index's."""
+    items = items.reset_index(drop=True)
+    match = np.full(len(items), -1)
+    pair_off(items, indexed, ["pixels", "id", "path"], match)
+    pair_off(items, indexed, ["pixels", "id"], match)
+    # A file that is indexed under another root has another id, and is still not new.
+    pair_off(items, indexed, ["pixels", "path"], match)
+    stayed = match >= 0
+    gone = indexed[among(indexed["pixels"], items["pixels"][~stayed])]
+    pair_off(items, gone.loc[[not os.path.lexists(text_path(path)) for path in gone["path"]]], ["pixels"], match)
+
+    known, before = match >= 0, indexed.reindex(match).set_axis(items.index)
+    same_root = ~stayed | same(items["id"], before["id"])
+    items = items.assign(**{name: items[name].mask(stayed, before[name]) for name in ("id", "case")})
+    # A copy of the data elsewhere leaves the index pointing at the original, for as long as that is there.
+    elsewhere = stayed & ~same(items["path"], before["path"])
+    elsewhere[elsewhere] = [os.path.lexists(text_path(path)) for path in before["path"][elsewhere]]
+    items["path"] = items["path"].mask(elsewhere, before["path"])
+    items = with_free_ids(items, ~stayed, indexed.drop(match[known & ~stayed]), root)
+
+    # Folders name classes only as seen from the index's own root, and never overrule a table.
+    for column in ("label", "value", "split"):
+        told = items[column].notna().any() & (tabled | (same_root & (column == "split" or not was_tabled)))
+        if column == "split":
+            told &= items["split"].notna()
+        items[column] = items[column].mask(known & ~told, before[column])
+    was_named = before["known_patient"].eq(True)
+    unnamed = known & (
+        (was_named & (~items["known_patient"] | (was_tabled and not tabled))) | (stayed & ~items["known_patient"])
+    )
+    items["patient"] = items["patient"].mask(unnamed, before["patient"])
+    items["known_patient"] |= was_named
+
+    # A mask or a column that the model reads may have changed, though the picture has not.
+    kept = known & same(items["inputs"], before["inputs"])
+    rows, corrected = indexed.copy(), np.zeros(len(items), bool)
+    for column in ("id", "case", "path", "label", "value", "patient", "known_patient", "split", "sketch", "frame"):
+        if (differs := kept & ~same(items[column], before[column])).any():
+            rows.loc[match[differs], column] = items[column][differs].astype(rows[column].dtype).to_numpy()
+            corrected |= differs
+    stale = np.isin(rows.index, match[known & ~kept]) | among(rows["id"], items["id"][~kept])
+    # A moved file may have taken the name of a row whose own picture has gone.
+    stale |= among(rows["id"], items["id"][kept]) & ~np.isin(rows.index, match[kept])
+    return Changes(rows[~stale], int(corrected.sum()), items[~kept])
+
+
+def same(one: pd.Series, other: pd.Series) -> np.ndarray:
+    """Row for row, a gap equalling a gap."""
+    ours, theirs = (side.astype(object).where(side.notna(), None).to_numpy() for side in (one, other))
+    return ours == theirs
+
+
+def with_free_ids(items: pd.DataFrame, chosen: np.ndarray, indexed: pd.DataFrame, root: Path) -> pd.DataFrame:
+    """A chosen item whose id is another file's gets its root's name in front."""
+
+    def namesakes() -> np.ndarray:
+        taken = indexed[among(indexed["id"], items["id"][chosen])].drop_duplicates("id").set_index("id")["path"]
+        paths = items["id"].map(taken)
+        return chosen & paths.notna().to_numpy() & ~same(paths, items["path"])
+
+    renamed = namesakes()
+    columns = {"id": renamed, "case": renamed, "patient": renamed & ~items["known_patient"]}
+    prefix = f"{path_text(Path(root.name))}/"
+    items = items.assign(**{name: items[name].mask(rows, prefix + items[name]) for name, rows in columns.items()})
+    if namesakes().any():
+        raise UserError(f"The index has other images called {listing(items['id'][namesakes()], 3)}. Rename {root}.")
+    return items
+
+
+def require_all_kept(indexed: pd.DataFrame, items: pd.DataFrame, folder: Path) -> None:
+    """Refuse to replace an index by one that lacks some of its items."""
+    present = among(indexed["pixels"], items["pixels"]) | among(indexed["path"], items["path"])
+    if not present.all():
+        raise UserError(
+            f"{folder} holds {(~present).sum():,} items that this data lacks ({listing(indexed['id'][~present], 3)}). "
+            "Pass --append true to keep them, or --overwrite true to drop them."
+        )

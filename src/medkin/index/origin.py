@@ -1,0 +1,36 @@
+"""Where an index's items and model came from, for its owner's later appends."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from medkin.data.history import History, split_digest
+from medkin.data.options import DataOptions
+from medkin.errors import UserError
+from medkin.index.index import read_items
+from medkin.model.checkpoint import Checkpoint, read_checkpoint
+from medkin.model.parts import modules_named
+from medkin.model.record import Record, paths_in, read_record, record_file
+from medkin.user import if_own, sign
+
+
+def signed_origin(record: Record, options: DataOptions) -> dict[str, Any]:
+    return sign({"paths": paths_in(options), "checkpoint": record.checkpoint and str(record.checkpoint)})
+
+
+def index_record(folder: Path, header: dict[str, Any], checkpoint: Checkpoint) -> Record:
+    """The history is the run's if that is still in its place, else the index's own rows if they hold all of it."""
+    origin = if_own(header.get("origin")) or {}
+    paths, run = origin.get("paths"), origin.get("checkpoint")
+    if checkpoint.format_1:
+        return Record(History.from_format_1(checkpoint.format_1["history"]), paths)
+    if run:
+        with suppress(UserError):
+            path = Path(run)
+            beside = record_file(path.parent, checkpoint).exists()
+            source = checkpoint if beside else read_checkpoint(path, modules_named(checkpoint.header()))
+            if source.run == checkpoint.run and (history := read_record(source, path).history):
+                return Record(history, paths, path)
+    items = read_items(folder)
+    complete = split_digest(items) == checkpoint.split_digest
+    return Record(History.of(items, tabled=header.get("tabled", False)) if complete else None, paths)
