@@ -276,7 +276,11 @@ def nothing(*args, **kwargs):
 
 def stand_ins():
     """(owner, name, replacement) for all that would start the CUDA runtime."""
-    start = threading.Thread.start
+    start, run_backward = threading.Thread.start, torch.autograd._engine_run_backward
+
+    def backward_pretending(*args, **kwargs):
+        with Functions():  # Hooks and checkpointed blocks run in here, and may ask about devices.
+            return run_backward(*args, **kwargs)
 
     def start_pretending(thread):
         run = thread.run
@@ -310,6 +314,7 @@ def stand_ins():
         (torch.accelerator, "current_accelerator", nothing),
         (torch.backends.cudnn, "is_acceptable", lambda tensor: False),
         (torch, "Generator", Generator),
+        (torch.autograd, "_engine_run_backward", backward_pretending),
         (threading.Thread, "start", start_pretending),
     ]
 

@@ -14,6 +14,7 @@ from medkin.model.parts import build
 from medkin.model.recipe import Recipe
 from medkin.model.vote import NeighbourVote
 from medkin.networks.fusion import Features, Fusion
+from medkin.networks.padded_pools import run_safely
 from medkin.networks.scaler import Scaler
 from medkin.retrieval import Ranking
 
@@ -95,7 +96,7 @@ class Model(nn.Module):
 
     def deep_features(self, images: Tensor, backbones: dict[str, nn.Module] | nn.ModuleDict) -> Features:
         def run(backbone: nn.Module, view: Tensor) -> Tensor:
-            return backbone(view.contiguous(memory_format=torch.channels_last))
+            return run_safely(backbone, view.contiguous(memory_format=torch.channels_last))
 
         def features(backbone: nn.Module) -> Tensor:
             if self.recipe.mirror and learns(backbone):

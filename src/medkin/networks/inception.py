@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from medkin.networks.padded_pools import guard
+
 Kernel = int | tuple[int, int]
 
 
@@ -17,6 +19,10 @@ def tower(width: int, *kernels: Kernel, stride: int = 1) -> nn.Sequential:
     """Convolutions of one width, the last with the given stride."""
     last = len(kernels) - 1
     return nn.Sequential(*(convolution(width, width, k, stride if i == last else 1) for i, k in enumerate(kernels)))
+
+
+def average_pool() -> nn.Module:
+    return guard(nn.AvgPool2d(3, 1, 1))
 
 
 class Parallel(nn.ModuleList):
@@ -46,20 +52,20 @@ class Inception(nn.Module):
 
 def inception_a(inputs: int, outputs: int) -> Inception:
     w = outputs // 4
-    return Inception(inputs, w, [nn.Identity(), nn.AvgPool2d(3, 1, 1), tower(w, 3), tower(w, 3, 3)])
+    return Inception(inputs, w, [nn.Identity(), average_pool(), tower(w, 3), tower(w, 3, 3)])
 
 
 def inception_b(inputs: int, outputs: int) -> Inception:
     w, row, column = outputs // 4, (1, 7), (7, 1)
     towers = [tower(w, row, column), tower(w, column, row, column, row)]
-    return Inception(inputs, w, [nn.Identity(), nn.AvgPool2d(3, 1, 1), *towers])
+    return Inception(inputs, w, [nn.Identity(), average_pool(), *towers])
 
 
 def inception_c(inputs: int, outputs: int) -> Inception:
     w, row, column = outputs // 6, (1, 3), (3, 1)
     forks = [Parallel([tower(w, row), tower(w, column)]) for _ in range(2)]
     long = nn.Sequential(tower(w, column, row), forks[1])
-    return Inception(inputs, w, [nn.Identity(), nn.AvgPool2d(3, 1, 1), forks[0], long])
+    return Inception(inputs, w, [nn.Identity(), average_pool(), forks[0], long])
 
 
 def reduction_a(inputs: int, width: int) -> Parallel:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from medkin.errors import UserError
+from medkin.networks.padded_pools import run_safely
 
 SQUEEZENETS = ("squeezenet1_0", "squeezenet1_1")
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -126,4 +127,4 @@ class Pretrained(nn.Module):
         side = images.shape[-1] * self.side // self.size if self.training and not self.rigid else self.side
         if images.shape[-1] != side:
             images = F.interpolate(images, side, mode="bilinear", antialias=True)
-        return self.network(((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+        return run_safely(self.network, ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
