@@ -3,6 +3,7 @@
 from medkin.retrieval.inputs import Embedded
 from medkin.retrieval.intervals import bootstrap
 from medkin.retrieval.late_fusion import fit_blocks
+from medkin.retrieval.limits import score_limits
 from medkin.retrieval.measures import MEASURES
 from medkin.retrieval.ranking import Block, Ranking
 from medkin.retrieval.scores import by_class, precision_recall_curve, score_queries
@@ -17,6 +18,7 @@ __all__ = [
     "by_class",
     "fit_blocks",
     "precision_recall_curve",
+    "score_limits",
     "score_queries",
     "similarity",
     "top_k",

@@ -22,7 +22,7 @@ def score_queries(
     """
     require_count(min(ks, default=0))
     queries, gallery = checked(queries, gallery)
-    asked, _ = _labels(queries, gallery)
+    asked, _ = labels_of(queries, gallery)
     eligible, relevant = counts(queries, gallery)
     found = {k: torch.zeros_like(relevant) for k in ks}
     deep = {name: torch.zeros_like(relevant) for name in ("map", "map@r") if full}
@@ -36,17 +36,24 @@ def score_queries(
             deep["map@r"][span] = (precisions * (ranks <= count[:, None])).sum(1) / count
     scores = {"chance": relevant / eligible.clamp(min=1), **deep}
     for k, hits in found.items():
-        scores[f"precision@{k}"] = hits / k
-        scores[f"recall@{k}"] = hits / relevant.clamp(min=1)
-        scores[f"f@{k}"] = 2 * hits / (k + relevant)
+        scores |= at_depth(k, hits, relevant)
         scores[f"ceiling@{k}"] = relevant.clamp(max=k) / k
     return {name: values.masked_fill(asked < 0, torch.nan) for name, values in scores.items()}
+
+
+def at_depth(k: int, hits: Tensor, relevant: Tensor) -> dict[str, Tensor]:
+    """The scores of finding `hits` of the `relevant` items in the first `k` places."""
+    return {
+        f"precision@{k}": hits / k,
+        f"recall@{k}": hits / relevant.clamp(min=1),
+        f"f@{k}": 2 * hits / (k + relevant),
+    }
 
 
 def precision_recall_curve(ranking: Ranking, queries: Embedded, gallery: Embedded) -> Tensor:
     """Float64 (11,): the mean over queries of the best precision at or beyond recall 0, 0.1, … 1."""
     queries, gallery = checked(queries, gallery)
-    asked, _ = _labels(queries, gallery)
+    asked, _ = labels_of(queries, gallery)
     tenths = torch.arange(11, device=asked.device)
     curves = asked.new_zeros(len(asked), 11, dtype=torch.float64)
     for span, correct in _correct(ranking, queries, gallery, None):
@@ -63,7 +70,7 @@ def by_class(values: Array, labels: Array) -> dict[int, float]:
     return {label: float(values[labels == label].double().nanmean()) for label in labels[labels >= 0].unique().tolist()}
 
 
-def _labels(queries: Embedded, gallery: Embedded) -> tuple[Tensor, Tensor]:
+def labels_of(queries: Embedded, gallery: Embedded) -> tuple[Tensor, Tensor]:
     if queries.labels is None or gallery.labels is None:
         raise UserError("Retrieval cannot be scored without labels: give them for the queries and the gallery.")
     return queries.labels, gallery.labels
@@ -71,7 +78,7 @@ def _labels(queries: Embedded, gallery: Embedded) -> tuple[Tensor, Tensor]:
 
 def _correct(ranking: Ranking, queries: Embedded, gallery: Embedded, k: int | None) -> Iterator[tuple[slice, Tensor]]:
     """For some queries at a time, whether the hit at each rank is relevant, down to rank `k` or to the end."""
-    asked, held = _labels(queries, gallery)
+    asked, held = labels_of(queries, gallery)
     if not len(held):
         return
     if k is None:
