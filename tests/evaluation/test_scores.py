@@ -57,7 +57,7 @@ def test_precision_leaves_out_the_patient_and_divides_by_k():
     scores = evaluate(outputs, ["a", "b"], [Ranking("cosine")])
     assert scores["cosine/precision@10"] == pytest.approx((2 + 2 + 3 + 3 + 1 + 1) / 60)
     assert scores["ceiling/precision@10"] == pytest.approx(scores["cosine/precision@10"])
-    assert scores["chance/precision@10"] == pytest.approx((2 * 2 / 4 + 2 * 3 / 5 + 2 * 1 / 5) / 6)
+    assert scores["chance/precision@10"] == pytest.approx(12 / 60)  # Any order finds all of so few.
 
 
 def test_slices_of_one_patient_do_not_narrow_the_interval():
@@ -99,4 +99,6 @@ def test_a_gain_is_paired():
     for model in (one, twin):
         model.add(outputs_of(labels, shares), ["a", "b"], Ranking())
     assert one.scores()["accuracy_high"] - one.scores()["accuracy_low"] > 0.1
-    assert one.gain_over(twin)["accuracy_low"] == one.gain_over(twin)["accuracy_high"] == 0
+    # They disagree on none of 40 patients, which leaves room for the exact binomial share.
+    gain, room = one.gain_over(twin), binomtest(0, 40).proportion_ci().high
+    assert (gain["accuracy_low"], gain["accuracy"], gain["accuracy_high"]) == pytest.approx((-room, 0, room))

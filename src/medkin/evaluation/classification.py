@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from medkin.evaluation.intervals import over_classes
+
 
 def tally(weights: Tensor, bins: Tensor, count: int) -> Tensor:
     return weights.new_zeros(len(weights), count).index_add_(1, bins, weights)
@@ -25,21 +27,26 @@ def areas(shares: Tensor, positive: Tensor, weights: Tensor) -> Tensor:
 
 def classification_scores(shares: Tensor, labels: Tensor, weights: Tensor, classes: list[str]) -> dict[str, Tensor]:
     """Each score as (R,), from class shares (N, K). Means over classes are unweighted, and leave absent classes out."""
-    predicted, total = shares.argmax(1), weights.sum(1, keepdim=True)
+    return {name: over_classes(values) for name, values in class_scores(shares, labels, weights, classes).items()}
+
+
+def class_scores(shares: Tensor, labels: Tensor, weights: Tensor, classes: list[str]) -> dict[str, Tensor]:
+    """The same, but with each mean over classes still as (R, K), and NaN for an absent class."""
+    predicted = shares.argmax(1)
     actual, called = tally(weights, labels, len(classes)), tally(weights, predicted, len(classes))
-    right = tally(weights * (predicted == labels), labels, len(classes))
+    right, total = tally(weights * (predicted == labels), labels, len(classes)), actual.sum(1, keepdim=True)
     sensitivity, specificity = right / actual, 1 - (called - right) / (total - actual)
     precision = (right / called).nan_to_num().masked_fill(actual == 0, torch.nan)
     f1 = (2 * right / (actual + called)).masked_fill(actual == 0, torch.nan)
-    auroc, pr_auc = torch.stack([areas(shares[:, c], labels == c, weights) for c in range(len(classes))]).nanmean(0)
+    auroc, pr_auc = torch.stack([areas(shares[:, c], labels == c, weights) for c in range(len(classes))], 2)
     errors = (shares - torch.nn.functional.one_hot(labels, len(classes))).abs().double().mean(1)
     return {
         "accuracy": right.sum(1) / total[:, 0],
-        "balanced_accuracy": sensitivity.nanmean(1),
+        "balanced_accuracy": sensitivity,
         "auroc": auroc,
         "pr_auc": pr_auc,
-        "f1": f1.nanmean(1),
-        "precision": precision.nanmean(1),
+        "f1": f1,
+        "precision": precision,
         "mae": weights @ errors / total[:, 0],
         **{f"sensitivity/{name}": sensitivity[:, c] for c, name in enumerate(classes)},
         **{f"specificity/{name}": specificity[:, c] for c, name in enumerate(classes)},

@@ -7,10 +7,12 @@ from scipy import stats
 
 from medkin.console import progress
 from medkin.evaluation.classification import curve
+from medkin.evaluation.intervals import estimate, means
 from medkin.evaluation.outputs import Outputs, codes, embedded
-from medkin.evaluation.scores import estimate, head_scores, means, rankings_beside
+from medkin.evaluation.queries import query_bases
+from medkin.evaluation.scores import head_scores, rankings_beside
 from medkin.model.fitting import sample
-from medkin.retrieval import MEASURES, Ranking, precision_recall_curve, score_queries
+from medkin.retrieval import MEASURES, Embedded, Ranking, precision_recall_curve, score_limits, score_queries
 
 DEPTHS = tuple(range(5, 101, 5))
 PER_CLASS = ("precision@10", "recall@10", "precision@20", "recall@20")
@@ -35,6 +37,16 @@ def query_rows(count: int) -> np.ndarray:
     return sample(count, max(FEWEST_QUERIES, MOST_PAIRS // count))
 
 
+def random_curve(queries: Embedded, gallery: Embedded) -> np.ndarray:
+    """Interpolated precision has no formula for its chance level, so seeded random embeddings are ranked for it."""
+    generator = torch.Generator().manual_seed(0)
+    queries, gallery = (
+        side._replace(embeddings=torch.randn(len(side.embeddings), 16, generator=generator).to(side.embeddings.device))
+        for side in (queries, gallery)
+    )
+    return precision_recall_curve(Ranking("cosine"), queries, gallery).cpu().numpy()
+
+
 def retrieval_tables(outputs: Outputs, own: Ranking, device: torch.device) -> Tables:
     """Each item queries the other patients' items, under the model's own ranking and then under every measure."""
     rows = query_rows(len(outputs.items))
@@ -42,23 +54,35 @@ def retrieval_tables(outputs: Outputs, own: Ranking, device: torch.device) -> Ta
     queries, labels = gallery.take(torch.from_numpy(rows).to(device)), outputs.items["label"].to_numpy()[rows]
     assert queries.patients is not None
     patients = queries.patients.cpu()
+    chance, ceiling = (
+        {name: v.cpu() for name, v in limit.items()} for limit in score_limits(queries, gallery, DEPTHS, full=True)
+    )
+    bases = query_bases({name: ceiling[name] for name in SUMMARY}, patients, mutual=True)
+    bases["gain@10"] = bases["precision@10"].less(bases["precision@10"])
+    by_chance = {f"chance/{name}": v for name, v in chance.items()}
+    limits = {"chance": chance["precision@10"], "ceiling@10": ceiling["precision@10"]}
+    limits |= {f"chance/{name}": chance[name] for name in SUMMARY}
+    per_class = [*PER_CLASS, *(f"chance/{name}" for name in PER_CLASS)]
+    per_depth = ("precision", "recall", "ceiling", "chance/precision", "chance/recall")
+    by_recall = {"chance/precision": random_curve(queries, gallery)}
     summary, by_class, by_depth, curves = [], [], [], []
     baseline = None
     for ranking in progress(rankings_beside(own, MEASURES), "Ranking"):
         found = {name: v.cpu() for name, v in score_queries(ranking, queries, gallery, DEPTHS, full=True).items()}
         baseline = found["precision@10"] if baseline is None else baseline
-        values = {name: found[name] for name in SUMMARY}
-        gain = estimate(means({"gain@10": found["precision@10"] - baseline}), patients, intervals=True, signed=True)
-        table, measure = pd.DataFrame({name: v.numpy() for name, v in found.items()}), {"measure": ranking.name}
-        limits = {"chance": table["chance"].mean(), "ceiling@10": table["ceiling@10"].mean()}
-        summary.append(measure | estimate(means(values), patients, intervals=True) | gain | limits)
-        by_class.append(table[list(PER_CLASS)].groupby(labels).mean().reset_index(names="class").assign(**measure))
-        depths = {name: [table[f"{name}@{k}"].mean() for k in DEPTHS] for name in ("precision", "recall", "ceiling")}
+        values = {name: found[name] for name in SUMMARY} | {"gain@10": found["precision@10"] - baseline}
+        scores, measure = estimate(means(values), patients, bases), {"measure": ranking.name}
+        if ranking == own:  # Its gain over itself is no estimate.
+            scores |= {"gain@10_low": np.nan, "gain@10_high": np.nan}
+        summary.append(measure | scores | estimate(means(limits), patients))
+        table = pd.DataFrame({name: v.numpy() for name, v in (found | by_chance).items()})
+        by_class.append(table[per_class].groupby(labels).mean().reset_index(names="class").assign(**measure))
+        depths = {name: [table[f"{name}@{k}"].mean() for k in DEPTHS] for name in per_depth}
         by_depth.append(pd.DataFrame(measure | {"k": DEPTHS} | depths))
         precision = precision_recall_curve(ranking, queries, gallery).cpu().numpy()
-        curves.append(pd.DataFrame(measure | {"recall": np.arange(11) / 10, "precision": precision}))
+        curves.append(pd.DataFrame(measure | {"recall": np.arange(11) / 10, "precision": precision} | by_recall))
 
-    classes = pd.concat(by_class)[["measure", "class", *PER_CLASS]]
+    classes = pd.concat(by_class)[["measure", "class", *per_class]]
     judged = classes.pivot(index="class", columns="measure", values="precision@10")
     ranks = judged.rank(axis=1, ascending=False).mean().rename("mean_rank")
     return {

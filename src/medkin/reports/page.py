@@ -7,7 +7,7 @@ from PIL import Image
 
 from medkin.reports.comparison import Tables
 from medkin.reports.plots import line_plot, map_plot, sheet_uri
-from medkin.reports.summary import figure
+from medkin.reports.summary import figure, span
 
 LINES = {
     "precision_by_k": ("Precision by depth", "k", "precision", "measure"),
@@ -33,5 +33,5 @@ class Section:
 
 def render(sections: list[Section], notes: list[str]) -> str:
     environment = Environment(loader=PackageLoader("medkin.reports", "."), autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"figure": figure, "uri": sheet_uri}
+    environment.filters |= {"figure": figure, "span": span, "uri": sheet_uri}
     return environment.get_template("page.html").render(sections=sections, notes=notes)

@@ -20,7 +20,7 @@ STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
-MOST_IN_LEGEND = 12
+MOST_IN_LEGEND = 13
 
 
 def data_uri(content: bytes, kind: str) -> str:
@@ -50,13 +50,16 @@ def finish(axes: Axes, names: list[str]) -> str:
 
 
 def line_plot(table: pd.DataFrame, x: str, y: str, by: str) -> str:
-    """A line for each value of `by`. The first, the model's own ranking, is drawn on top."""
+    """A line for each value of `by`. The first, the model's own ranking, is drawn on top. Chance is dotted."""
     with canvas(x.replace("_", " "), y.replace("_", " ")) as axes:
         groups = list(table.groupby(by, sort=False))
         for place, (_, rows) in enumerate(groups):
             axes.plot(rows[x], rows[y], linewidth=2.4 if by == "measure" and not place else 1.2, zorder=3 - bool(place))
+        first = groups[0][1]
+        chance = first.get(f"chance/{y}", first[x])  # On a ROC curve it is the diagonal.
+        axes.plot(first[x], chance, ":", color="grey", linewidth=1.2)
         axes.set_ylim(0, 1.02)
-        return finish(axes, [str(name) for name, _ in groups])
+        return finish(axes, [*(str(name) for name, _ in groups), "chance"])
 
 
 def map_plot(table: pd.DataFrame) -> str:

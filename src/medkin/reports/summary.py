@@ -9,7 +9,7 @@ from rich import box
 from rich.table import Table
 
 from medkin.atomic import write_text
-from medkin.evaluation.scores import LOGGED_MEASURES, Scores
+from medkin.evaluation.scores import LOGGED_MEASURES, Scores, is_regression
 
 HEAD = ("accuracy", "balanced_accuracy", "auroc", "pr_auc", "f1", "network/accuracy", "network/auroc")
 RANKED = tuple(f"{name}/precision@10" for name in ("late_fusion", *LOGGED_MEASURES))
@@ -20,9 +20,16 @@ def figure(value: float | None) -> str:
 
 
 def interval(scores: Scores, name: str) -> str:
-    """Blank if it has no width, which shows only that the patients are too few to differ."""
-    low, high = (figure(scores.get(name + end)) for end in ("_low", "_high"))
-    return f"{low} to {high}" if low != high else ""
+    """Blank if there is none. It takes more digits where three would show no width."""
+    low, high = (scores.get(name + end) for end in ("_low", "_high"))
+    return "" if low is None or high is None else span(low, high)
+
+
+def span(low: float, high: float) -> str:
+    if not low < high:
+        return ""
+    digits = next((digits for digits in range(3, 9) if f"{low:.{digits}f}" != f"{high:.{digits}f}"), 9)
+    return f"{low:.{digits}f} to {high:.{digits}f}"
 
 
 def plain_table(*headers: str) -> Table:
@@ -34,11 +41,22 @@ def score_table(scores: Scores) -> Table:
     others = [
         name for name in scores if name.endswith("/precision@10") and not name.startswith(("chance/", "ceiling/"))
     ]
-    names = ["mae"] if "chance/mae" in scores else list(dict.fromkeys([*HEAD, *RANKED, *others]))
+    names = ["mae"] if is_regression(scores) else list(dict.fromkeys([*HEAD, *RANKED, *others]))
     table = plain_table("score", "value", "95% interval", "chance", "ceiling")
     for name in filter(scores.__contains__, names):
         limits = (figure(scores.get(f"{limit}/{name.rpartition('/')[2]}")) for limit in ("chance", "ceiling"))
         table.add_row(name, figure(scores[name]) or "undefined", interval(scores, name), *limits)
+    return table
+
+
+def comparison_table(rows: list[dict[str, Any]]) -> Table:
+    """The rows of `compare`'s summary, with each score beside its chance level."""
+    table = plain_table("index", "measure", "P@5", "chance", "P@10", "95% interval", "chance", "mAP", "chance")
+    for row in rows:
+        at_5, at_10, whole = (
+            [figure(row[name]), figure(row[f"chance/{name}"])] for name in ("precision@5", "precision@10", "map")
+        )
+        table.add_row(row["index"], row["measure"], *at_5, at_10[0], interval(row, "precision@10"), at_10[1], *whole)
     return table
 
 

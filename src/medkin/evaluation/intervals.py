@@ -1,0 +1,97 @@
+"""95% intervals over patients: a Bayesian bootstrap, with one more patient who is as bad, or as good, as can be.
+
+Resampling alone cannot show what a few patients happen to lack. With the extra patient, an interval of right and wrong
+answers, one a patient, is Clopper and Pearson's.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from medkin.retrieval.hits import TILE, spans
+
+DRAWS = 1001  # So that 2.5% and 97.5% fall on a draw.
+
+Scores = dict[str, float]
+# From item weights (R, N) to each score as (R,), or as (R, C) if it is the mean over classes of those not NaN.
+Statistics = Callable[[Tensor], dict[str, Tensor]]
+
+
+class Basis(NamedTuple):
+    """What a score's interval rests on.
+
+    Attributes:
+        patients: The effective number of patients behind the score, () or (C,).
+        least, most: The score's range.
+        reach: How many times further a patient moves the score than reweighting their own items shows.
+    """
+
+    patients: Tensor
+    least: float = 0.0
+    most: float = 1.0
+    reach: float = 1.0
+
+    def less(self, other: "Basis") -> "Basis":
+        """The basis of the difference of two scores of the same items."""
+        patients, reach = self.patients.minimum(other.patients), max(self.reach, other.reach)
+        return Basis(patients, self.least - other.most, self.most - other.least, reach)
+
+
+def effective_count(patients: Tensor, weights: Tensor | None = None) -> Tensor:
+    """The patients behind these items, counted in patients as heavy as those that the mean's variance comes from.
+
+    It is their number if all weigh the same, and near 1 if one patient outweighs the rest.
+    """
+    sizes = patients.unique(return_inverse=True)[1].bincount(weights).double()
+    return (sizes.sum() * sizes.square().sum() / sizes.pow(3).sum()).nan_to_num()
+
+
+def means(values: Mapping[str, Tensor]) -> Statistics:
+    """The weighted mean of each set of per-item values, leaving out NaN."""
+    return lambda weights: {
+        name: weights @ v.nan_to_num() / (weights @ v.isfinite().double()) for name, v in values.items()
+    }
+
+
+def over_classes(values: Tensor) -> Tensor:
+    return values if values.ndim == 1 else values.nanmean(1)
+
+
+def estimate(statistics: Statistics, patients: Tensor, bases: Mapping[str, Basis] | None = None) -> Scores:
+    """Each statistic with every item counted once and, with `bases`, its interval as `NAME_low` and `NAME_high`."""
+    observed = statistics(torch.ones(1, len(patients), dtype=torch.float64))
+    scores = {name: over_classes(values).item() for name, values in observed.items()}
+    if bases is None:
+        return scores
+    distinct, owners = patients.unique(return_inverse=True)
+    random, drawn = np.random.default_rng(0), []
+    if len(distinct) > 1:
+        for span in spans(DRAWS, TILE // len(patients)):
+            weights = random.standard_exponential((span.stop - span.start, len(distinct)))
+            drawn.append(statistics(torch.from_numpy(weights)[:, owners]))
+    rows: Scores = {}
+    for name, value in scores.items():
+        low, high = np.nan, np.nan
+        if drawn and np.isfinite(value) and bases[name].least < bases[name].most:
+            low, high = _ends(observed[name], torch.cat([some[name] for some in drawn]), bases[name])
+            low, high = min(low, value), max(high, value)
+        rows |= {name: value, f"{name}_low": low, f"{name}_high": high}
+    return rows
+
+
+def _ends(observed: Tensor, draws: Tensor, basis: Basis) -> tuple[float, float]:
+    from scipy.special import betaincinv
+
+    present = observed.isfinite().reshape(-1)
+    values, parts = (side.reshape(len(side), -1)[:, present].numpy() for side in (observed, draws))
+    parts = (values + basis.reach * (parts - values)).clip(basis.least, basis.most)
+    patients = basis.patients.reshape(-1)[present].clamp_min(1).numpy() / basis.reach
+    # The classes share the extra patient, and the rarest, of which least is known, gets the most.
+    shares = (1 / patients) / (1 / patients).sum()
+    levels = np.random.default_rng(1).permuted(np.linspace(np.zeros_like(shares), 1, DRAWS), axis=0)
+    extra = betaincinv(shares, patients, levels)  # The extra patient's part of all the weight, in each draw.
+    low, high = ((parts + extra * (end - parts)).mean(1) for end in (basis.least, basis.most))
+    return max(basis.least, float(np.quantile(low, 0.025))), min(basis.most, float(np.quantile(high, 0.975)))

@@ -1,0 +1,40 @@
+"""Which items query in each epoch, and what the intervals of their scores rest on."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from medkin.evaluation.intervals import Basis, effective_count, estimate, means
+
+MOST_QUERIES = 2000
+# A patient who is in the gallery too moves the others' scores about as far as their own, and their mAP further.
+MUTUAL_REACH, MUTUAL_MAP_REACH = 2.0, 2.4
+
+
+def sample_queries(labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows of at most `MOST_QUERIES` labelled items, and how many items of its class each stands for.
+
+    Half of the places go to the classes equally and half by their sizes, so that both a mean over classes and a mean
+    over items are precise. The rows depend on `labels` alone.
+    """
+    rows = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
+    rows = rows[labels[rows] >= 0]
+    rows = rows[labels[rows].argsort(stable=True)]
+    _, classes, sizes = labels[rows].unique(return_inverse=True, return_counts=True)
+    turns = torch.arange(len(rows)) - (sizes.cumsum(0) - sizes)[classes]
+    shares = sizes.double() / len(rows) + 1 / max(1, len(sizes))
+    chosen = (turns / shares[classes]).argsort(stable=True)[:MOST_QUERIES]
+    chosen = chosen[rows[chosen].argsort()]
+    return rows[chosen], (sizes.double() / classes[chosen].bincount(minlength=len(sizes)))[classes[chosen]]
+
+
+def query_bases(ceilings: Mapping[str, Tensor], patients: Tensor, mutual: bool) -> dict[str, Basis]:
+    """The basis of each score's mean, from each query's ceiling. `mutual` queries are in the gallery too."""
+    bases, most = {}, estimate(means(ceilings), patients)
+    for name, tops in ceilings.items():
+        reach = MUTUAL_MAP_REACH if name.endswith(("map", "map@r")) else MUTUAL_REACH
+        # A query with a higher ceiling can move the mean further, as one of a rare class does in recall.
+        count = effective_count(patients, tops.nan_to_num())
+        bases[name] = Basis(count, most=most[name], reach=reach if mutual else 1.0)
+    return bases

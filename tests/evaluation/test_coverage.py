@@ -1,0 +1,148 @@
+"""Intervals cover the truth in simulated studies. Run this file to print the full table."""
+
+import itertools
+import sys
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from medkin.evaluation.folds import OutOfFold
+from medkin.evaluation.outputs import Outputs
+from medkin.evaluation.scores import evaluate, head_scores
+from medkin.retrieval import Ranking
+
+EUCLIDEAN = Ranking("euclidean")
+MIXES = {"even": (0.5, 0.5), "rare": (0.95, 0.05), "three": (0.65, 0.3, 0.05)}
+
+
+class Study(NamedTuple):
+    """Each class has a fixed number of patients, at least one. A patient has one item, or with `many` 1 to 9."""
+
+    patients: int
+    many: bool
+    mix: str
+    signal: float  # How far a class lies along its own axis, in standard deviations.
+
+    def draw(self, random, times=1):
+        counts = np.maximum(1, np.round(np.array(MIXES[self.mix]) * self.patients)).astype(int)
+        counts[0] += self.patients - counts.sum()
+        sizes = np.resize([5, 1, 9, 2, 3] if self.many else [1], self.patients)
+        owners = np.arange(self.patients * times).repeat(np.tile(sizes, times))
+        labels = np.tile(np.arange(len(counts)).repeat(counts), times)[owners]
+        # A patient's items have a correlation of 0.8.
+        noise = 0.8**0.5 * random.normal(size=(owners[-1] + 1, 3))[owners]
+        noise += 0.2**0.5 * random.normal(size=noise.shape)
+        return owners, labels, noise
+
+    @property
+    def classes(self):
+        return [*"abc"][: len(MIXES[self.mix])]
+
+    def outputs(self, owners, labels, noise, first=0):
+        points = torch.tensor(noise + self.signal * np.eye(3)[labels])
+        items = pd.DataFrame({"label": np.array(self.classes)[labels], "patient": owners + first})
+        return Outputs(items, points, (2 * points[:, : len(self.classes)]).softmax(1))
+
+    def two_models(self, random, times=1):
+        """The second has the first's errors, and some of its own."""
+        owners, labels, noise = self.draw(random, times)
+        more = 0.6 * random.normal(size=(owners[-1] + 1, 3))[owners]
+        return self.outputs(owners, labels, noise), self.outputs(owners, labels, noise + more)
+
+
+def head(study, random, intervals, times=1):
+    return head_scores(study.outputs(*study.draw(random, times)), study.classes, intervals)
+
+
+def regression(study, random, intervals, times=1):
+    """Errors are normal, log-normal or mostly zero, by the study's mix."""
+    owners, _, noise = study.draw(random, times)
+    errors = {"even": noise[:, 0], "rare": np.exp(noise[:, 0]), "three": noise[:, 0] * (noise[:, 1] > 1)}[study.mix]
+    items = pd.DataFrame({"value": 2 * noise[:, 2], "patient": owners})
+    answers = torch.tensor(2 * noise[:, 2] + errors)[:, None]
+    return head_scores(Outputs(items, answers, answers), [], intervals)
+
+
+def retrieval(study, random, intervals, gallery=None):
+    outputs = study.outputs(*study.draw(random))
+    return evaluate(Outputs(outputs.items, outputs.embeddings), [], [EUCLIDEAN], True, gallery)
+
+
+def fixed_gallery(study, random, intervals):
+    other = study._replace(patients=60)
+    return retrieval(study, random, intervals, other.outputs(*other.draw(np.random.default_rng(9)), first=10**6))
+
+
+def paired(study, random, intervals, times=1):
+    models = study.two_models(random, times)
+    if not intervals:
+        first, second = (head_scores(outputs, study.classes) for outputs in models)
+        return {name: first[name] - second[name] for name in first}
+    ours, theirs = OutOfFold(study.classes), OutOfFold(study.classes)
+    for folds, outputs in zip((ours, theirs), models, strict=True):
+        folds.add(outputs, study.classes, EUCLIDEAN)
+    return ours.gain_over(theirs)
+
+
+def simulate(kind, study, runs):
+    """Each score's coverage, mean width, and the width of the middle 95% of its estimates.
+
+    A head's truth is its score on 50,000 patients. A retrieval score depends on the gallery's size, so its truth is its
+    mean over the studies.
+    """
+    random = np.random.default_rng([study.patients, study.many, len(study.mix), int(10 * abs(study.signal))])
+    table = pd.DataFrame([kind(study, random, True) for _ in range(runs)])
+    truth = table.mean().to_dict()
+    if kind in (head, regression, paired):
+        truth |= kind(study, random, False, 50_000 // study.patients)
+    rows = {}
+    for name in (name for name in table if f"{name}_low" in table and table[f"{name}_low"].notna().any()):
+        low, high, spread = table[f"{name}_low"], table[f"{name}_high"], table[name].quantile([0.025, 0.975])
+        assert (low < high).all() and (low <= table[name]).all() and (table[name] <= high).all()
+        covered = (low - 1e-9 <= truth[name]) & (truth[name] <= high + 1e-9)
+        rows[name] = {"coverage": covered.mean(), "width": (high - low).mean(), "spread": np.ptp(spread)}
+    return pd.DataFrame(rows).T
+
+
+@pytest.mark.parametrize(
+    ("kind", "study"),
+    [
+        (head, Study(4, True, "even", 2)),
+        (head, Study(10, False, "rare", -2)),
+        (head, Study(30, True, "three", 2)),
+        (regression, Study(4, False, "rare", 0)),
+        (regression, Study(10, True, "three", 0)),
+        (retrieval, Study(30, False, "even", 2)),
+        (fixed_gallery, Study(4, True, "even", 3.5)),
+        (paired, Study(10, False, "even", 3.5)),
+    ],
+    ids=lambda value: getattr(value, "__name__", None) or "-".join(map(str, value)),
+)
+def test_intervals_cover_the_truth(kind, study):
+    coverage = simulate(kind, study, 50)["coverage"]
+    assert coverage.mean() >= 0.93 and coverage.min() >= 0.9
+
+
+def test_with_200_patients_an_interval_is_near_the_normal_one():
+    scores = head(Study(200, False, "even", 1), np.random.default_rng(0), True)
+    normal = 2 * 1.96 * (scores["accuracy"] * (1 - scores["accuracy"]) / 200) ** 0.5
+    for name in ("accuracy", "balanced_accuracy", "f1"):
+        assert scores[f"{name}_high"] - scores[f"{name}_low"] == pytest.approx(normal, rel=0.12)
+
+
+def full_table(runs, kinds):
+    signals = defaultdict(lambda: (0, 1.5, 3.5), {head: (-3.5, 0, 1.5, 3.5), regression: (0,)})
+    tables = {}
+    for kind in kinds:
+        for design in itertools.product((4, 10, 30, 200), (False, True), MIXES, signals[kind]):
+            tables[kind.__name__, *design] = simulate(kind, Study(*design), runs)
+    return pd.concat(tables, names=["kind", *Study._fields, "score"]).reset_index()
+
+
+if __name__ == "__main__":
+    KINDS = [globals()[name] for name in sys.argv[2:]] or [head, regression, retrieval, fixed_gallery, paired]
+    full_table(int(sys.argv[1]), KINDS).to_csv(sys.stdout, index=False)
