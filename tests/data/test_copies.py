@@ -103,3 +103,5 @@ def test_real_scans_are_copies_only_where_they_are(shared):
     assert cxr[split != "excluded"].groupby("copy")["split"].nunique().max() == 1
     assert 8 <= (split == "excluded").sum() <= 12
     assert read_catalogue(DataOptions(str(shared / "orl"), size=8)).items["copy"].is_unique
+    eyes = read_catalogue(DataOptions(str(shared / "fundus"), size=8)).items
+    assert list(eyes["id"][eyes["copy"].duplicated(keep=False)]) == ["images/1109_right.jpg", "images/1166_right.jpg"]

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
@@ -18,6 +18,7 @@ from medkin.commands.settings import Options, Settings, as_pairs, gather_options
 from medkin.console import say
 from medkin.data.catalogue import Catalogue
 from medkin.data.splits import assign_splits
+from medkin.devices import CPU
 from medkin.distributed import once
 from medkin.errors import UserError
 from medkin.index.changes import find_changes, require_all_kept
@@ -51,10 +52,56 @@ def without_epochs(settings: Settings, config: object, device: torch.device) -> 
     return Restored(checkpoint, Record(), settings), data.catalogue
 
 
-def read_index(folder: Path, plugins: Collection[str]) -> tuple[dict[str, Any], pd.DataFrame, Checkpoint]:
+class Existing(NamedTuple):
     """All of an index but its embeddings, which must not stay mapped while they are replaced."""
-    index = replace(Index.open(folder, plugins), device=torch.device("cpu"))
-    return index.header, index.items, index.checkpoint
+
+    header: dict[str, Any]
+    items: pd.DataFrame
+    checkpoint: Checkpoint
+
+    @classmethod
+    def read(cls, folder: Path, plugins: Collection[str]) -> "Existing":
+        index = replace(Index.open(folder, plugins), device=CPU)
+        return cls(index.header, index.items, index.checkpoint)
+
+    @property
+    def tabled(self) -> bool:
+        format_1 = self.checkpoint.format_1
+        return self.header.get("tabled", bool(format_1 and format_1["recipe"]["data"]["table"]))
+
+
+def for_appending(asked: Restored, old: Existing, fingerprint: str, folder: Path) -> Restored:
+    """An append embeds with the index's own model and bit depth, and refuses to be asked for another."""
+    depth, other = old.header.get("bit_depth", 0), asked.settings.options.bit_depth
+    if asked.checkpoint.fingerprint() != fingerprint or (None not in (depth, other) and depth != other):
+        raise UserError(
+            f"{folder} was made by another model or --data.bit_depth, whose embeddings do not compare. "
+            "Export to a new folder."
+        )
+    data = asked.settings.data | ({} if depth is None else {"bit_depth": depth})
+    return Restored(old.checkpoint, asked.record, replace(asked.settings, data=data))
+
+
+def store(
+    folder: Path, restored: Restored, catalogue: Catalogue, old: Existing | None, training_items_known: bool
+) -> str:
+    """Embed what the index lacks and write it. Returns what was done, in words."""
+    checkpoint, model, data = restored.checkpoint, restored.checkpoint.model, catalogue.options
+    model.recipe = replace(model.recipe, data=model.recipe.data | {"bit_depth": data.bit_depth})
+    items, kept, corrected = catalogue.items.assign(inputs=other_inputs(catalogue.items, model.recipe)), None, 0
+    if old:
+        root = Path(data.root or "phantoms")
+        kept, corrected, items = find_changes(old.items, items, root, bool(data.tables), old.tabled)
+    outputs, before = None if items.empty else infer(model, Inputs(model, items, data)), old.header if old else {}
+    about = {
+        "synthetic": catalogue.synthetic or checkpoint.synthetic or before.get("synthetic", False),
+        "tabled": bool(data.tables or (old and old.tabled)),
+        "training_items_known": training_items_known and before.get("training_items_known", True),
+        "origin": once(lambda: signed_origin(restored.record, data)),
+    }
+    if outputs or corrected:
+        once(lambda: write_index(folder, checkpoint, outputs, about, kept))
+    return f"Embedded {len(items):,} items" + (f", and corrected {corrected:,}" if corrected else "")
 
 
 def export(
@@ -90,73 +137,29 @@ def export(
             return is_index(folder)
 
         exists = once(take_turn)
-        header, indexed, own = read_index(folder, plugins) if exists and append else ({}, None, None)
-        if own or ckpt_path:
-            restored = model_for(folder, header, own, ckpt_path, config, options, plugins)
+        old, known = Existing.read(folder, plugins) if exists and append else None, True
+        if old or ckpt_path:
+            fingerprint = old.checkpoint.fingerprint() if old else ""
+            if ckpt_path:
+                restored = restore(ckpt_path, config, options, plugins)
+            elif old:
+                # A config alone, fitted again, would be another model: the index's own serves, if the two agree.
+                restored = with_options(old.checkpoint, index_record(*old), config, options, folder)
+            restored = for_appending(restored, old, fingerprint, folder) if old else restored
+            restored.checkpoint.model.to(device)
             catalogue, history = read_known(restored, device)
+            known = history is not None
         else:
             settings = resolve(gather_options(config, options), needs_model=True)
             restored, catalogue = without_epochs(settings, config, device)
-        checkpoint, model, data = restored.checkpoint, restored.checkpoint.model.to(device), catalogue.options
-        model.recipe = replace(model.recipe, data=model.recipe.data | {"bit_depth": data.bit_depth})
         for line in catalogue.notes:
             say(line)
-
-        items = catalogue.items.assign(inputs=other_inputs(catalogue.items, model.recipe))
-        was_tabled = header.get("tabled", bool(own and own.format_1 and own.format_1["recipe"]["data"]["table"]))
-        kept, corrected = None, 0
-        if indexed is not None:
-            root = Path(data.root or "phantoms")
-            kept, corrected, items = find_changes(indexed, items, root, bool(data.tables), was_tabled)
-        elif exists and not overwrite:
-            require_all_kept(read_items(folder), items, folder)
-        outputs = None if items.empty else infer(model, Inputs(model, items, data))
-        about = {
-            "synthetic": catalogue.synthetic or checkpoint.synthetic or header.get("synthetic", False),
-            "tabled": was_tabled or bool(data.tables),
-            "training_items_known": header.get("training_items_known", True)
-            and (not (own or ckpt_path) or history is not None),
-        }
-        if outputs or corrected:
-            once(
-                lambda: write_index(
-                    folder, checkpoint, outputs, about | {"origin": signed_origin(restored.record, data)}, kept
-                )
-            )
+        if exists and not (append or overwrite):
+            require_all_kept(read_items(folder), catalogue.items, folder)
+        done = store(folder, restored, catalogue, old, known)
 
     index = Index.open(folder, plugins)
-    done = f"Embedded {len(items):,} items" + (f", and corrected {corrected:,}" if corrected else "")
     synthetic = " The data or the model's training is synthetic." if index.header["synthetic"] else ""
     say(f"{done}. {output} holds {len(index):,} × {index.embeddings.shape[1]:,} values.{synthetic}")
     say(f"Next: python -m train search --index {shlex.quote(str(output))} --query FILE")
     return index
-
-
-def model_for(
-    folder: Path,
-    header: dict[str, Any],
-    own: Checkpoint | None,
-    ckpt_path: str | Path | None,
-    config: str | Path | None,
-    options: Options | None,
-    plugins: Collection[str],
-) -> Restored:
-    """The named checkpoint, or the index's `own`. An append always embeds with the index's own, or refuses."""
-    if own is None:
-        assert ckpt_path
-        return restore(ckpt_path, config, options, plugins)
-    recipe, fingerprint = own.model.recipe, own.fingerprint()
-    # A config alone, fitted again, would be another model: the index's own serves, if the config agrees with it.
-    asked = (
-        restore(ckpt_path, config, options, plugins)
-        if ckpt_path
-        else with_options(own, index_record(folder, header, own), config, options, folder)
-    )
-    depth, other_depth = recipe.options.bit_depth, asked.settings.options.bit_depth
-    if asked.checkpoint.fingerprint() != fingerprint or (None not in (depth, other_depth) and depth != other_depth):
-        raise UserError(
-            f"{folder} was made by another model or --data.bit_depth, whose embeddings do not compare. "
-            "Export to a new folder."
-        )
-    data = asked.settings.data | ({} if depth is None else {"bit_depth": depth})
-    return Restored(own, asked.record, replace(asked.settings, data=data))

@@ -11,6 +11,7 @@ from medkin.console import say
 from medkin.data.prepare import PREPARATION
 from medkin.errors import UserError
 from medkin.index.files import MODEL, is_index, read_header
+from medkin.index.index import read_items
 from medkin.index.origin import index_record
 from medkin.model.checkpoint import Checkpoint, read_checkpoint, shareable
 from medkin.model.recipe import Recipe
@@ -116,7 +117,7 @@ def restore(
     checkpoint = read_checkpoint(path, plugins)
     record = read_record(checkpoint, path)
     if record.history is None and path.name == MODEL and is_index(path.parent):
-        record = index_record(path.parent, read_header(path.parent), checkpoint)
+        record = index_record(read_header(path.parent), read_items(path.parent), checkpoint)
     return with_options(checkpoint, record, config, options, ckpt_path, resuming)
 
 

@@ -18,6 +18,8 @@ FLAT = 1e-6
 
 # What re-encoding and resizing keep, and other pictures do not have: see `are_copies`.
 MIN_COSINE, MIN_SIGNS_IN_TERMS, MIN_SIGNS_IN_DETAIL = 0.975, 0.88, 0.85
+# Terms up to this frequency are the shading, which a copy keeps to within this share of its contrast.
+COARSE, MAX_SHADING_GAP = 4, 0.07
 # A difference above this, in standard deviations, that also stands this far out from the rest is a lesion, not noise.
 SPOT, SPOT_OVER_NOISE = 0.25, 5.0
 
@@ -59,11 +61,13 @@ def are_copies(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     Two scans of one shape can have a high cosine, from a few large terms or edges. Signs give every term, and every
     place, an equal vote, and so tell them apart by their own noise and texture.
     """
-    gaps = np.abs(_unit(_drawn(one / FREQUENCY)) - _unit(_drawn(other / FREQUENCY))) * SIDE
+    difference = _unit(one / FREQUENCY) - _unit(other / FREQUENCY)
+    gaps = np.abs(_drawn(difference)) * SIDE**2
     return (
         ((one * other).sum(1) >= MIN_COSINE)
         & (_sign_agreement(one, other) >= MIN_SIGNS_IN_TERMS)
         & (_sign_agreement(_drawn(one * FREQUENCY), _drawn(other * FREQUENCY)) >= MIN_SIGNS_IN_DETAIL)
+        & (np.linalg.norm(difference[:, FREQUENCY <= COARSE], axis=1) <= MAX_SHADING_GAP)
         & (gaps.max(1) <= np.maximum(SPOT, SPOT_OVER_NOISE * np.sqrt(np.square(gaps).mean(1))))
     )
 

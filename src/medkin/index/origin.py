@@ -4,10 +4,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from medkin.data.history import History, split_digest
 from medkin.data.options import DataOptions
 from medkin.errors import UserError
-from medkin.index.index import read_items
 from medkin.model.checkpoint import Checkpoint, read_checkpoint
 from medkin.model.parts import modules_named
 from medkin.model.record import Record, paths_in, read_record, record_file
@@ -18,7 +19,7 @@ def signed_origin(record: Record, options: DataOptions) -> dict[str, Any]:
     return sign({"paths": paths_in(options), "checkpoint": record.checkpoint and str(record.checkpoint)})
 
 
-def index_record(folder: Path, header: dict[str, Any], checkpoint: Checkpoint) -> Record:
+def index_record(header: dict[str, Any], items: pd.DataFrame, checkpoint: Checkpoint) -> Record:
     """The history is the run's if that is still in its place, else the index's own rows if they hold all of it."""
     origin = if_own(header.get("origin")) or {}
     paths, run = origin.get("paths"), origin.get("checkpoint")
@@ -31,6 +32,5 @@ def index_record(folder: Path, header: dict[str, Any], checkpoint: Checkpoint) -
             source = checkpoint if beside else read_checkpoint(path, modules_named(checkpoint.header()))
             if source.run == checkpoint.run and (history := read_record(source, path).history):
                 return Record(history, paths, path)
-    items = read_items(folder)
     complete = split_digest(items) == checkpoint.split_digest
     return Record(History.of(items, tabled=header.get("tabled", False)) if complete else None, paths)
