@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -107,3 +108,20 @@ def test_a_pattern_finds_masks_and_names_a_missing_one(tree, pattern, mask):
 def test_a_useless_pattern_is_refused(tree, pattern):
     with pytest.raises(UserError, match="mask_pattern"):
         scan(tree("a/1.png"), pattern)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such names")
+def test_names_that_are_not_utf8_get_valid_and_unique_ids(tree):
+    names = [os.fsdecode(name) for name in (b"caf\xe9/\xe8.png", b"caf\xe9/\xe9.png", b"b/\xe9.png", rb"b/\xe9.png")]
+    root = tree(*names)
+    (root / os.fsdecode(b"\xff")).symlink_to("absent")
+    found = scan(root)
+    assert [(source.id, source.label, source.path) for source in found.sources] == [
+        (r"b/\xe9.png", "b", root / names[3]),
+        (r"b/\xe9.png~", "b", root / names[2]),
+        (r"caf\xe9/\xe8.png", r"caf\xe9", root / names[0]),
+        (r"caf\xe9/\xe9.png", r"caf\xe9", root / names[1]),
+    ]
+    assert r"\xff: the link leads nowhere" in found.unreadable[r"\xff"]
+    assert scan(root / names[0]).sources[0].id == r"\xe8.png"
+    assert len(scan(root, include=[r"caf\xe9"]).sources) == len(scan(root, exclude=["b"]).sources) == 2

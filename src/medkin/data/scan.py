@@ -4,16 +4,18 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 
-from medkin.data.brats import decathlon_case, find_cases
-from medkin.data.folders import Folders, classes_of, is_hidden, is_mask_file, is_mask_folder, split_of
+from medkin.data.brats import decathlon_case
+from medkin.data.folders import Folders, classes_of, is_mask_file, split_of, valid_text
+from medkin.data.mask_detection import find_masks
+from medkin.data.mask_pattern import MaskPattern, namesakes
+from medkin.data.selection import Selection
+from medkin.data.walk import MASKS, OTHER, File, Walk, family_of
 from medkin.errors import UserError
-from medkin.imaging.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, RASTER_SUFFIXES, reading, sniff, stem
+from medkin.imaging.formats import IMAGE_SUFFIXES
 from medkin.imaging.source import Source
-
-HIDDEN, MASKS, OTHER = "hidden files", "masks", "other files"
-_NEVER_IMAGES = {".csv", ".tsv", ".txt", ".json", ".xml", ".md", ".xls", ".xlsx", ".pdf", ".zip", ".npy", ".bak"}
 
 Placed = tuple[Folders, Source]
 
@@ -34,94 +36,71 @@ class Scan:
 
 
 def scan(root: Path, mask_pattern: str | None = None, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> Scan:
-    """Scan a folder or take one file. Only DICOM files and those of no known extension are opened.
+    """Scan a folder, or take one file, which is always an image.
+
+    The files opened are DICOM files, those of no known extension, and a few where a name leaves open what is a mask.
 
     Args:
         root: Class folders, any tree of images, BraTS cases, a DICOM series or one file.
-        mask_pattern: Where each mask lies, from its image's folder. `{stem}` and `{name}` stand for the image's.
+        mask_pattern: Where each mask lies, from its image's folder. `{stem}` and `{name}` stand for the image's, and
+            `*` for any text.
+        include: Patterns of paths under the root. If there are any, just these files are samples, whatever their names.
+        exclude: Patterns of paths that are never samples.
     """
-    root, found = Path(os.path.normpath(Path(root).expanduser().absolute())), Scan()
+    root = Path(os.path.normpath(Path(root).expanduser().absolute()))
     if not os.path.exists(root):  # noqa: PTH110  Path.exists raises where a parent cannot be entered.
-        raise UserError(f"{root} does not exist; check the path.")
+        raise UserError(f"{valid_text(str(root))} does not exist; check the path.")
+    pattern, found = MaskPattern(mask_pattern) if mask_pattern else None, Scan()
     if root.is_dir():
-        placed = list(_walk(root, (), frozenset(map(str, root.resolve().parents)), found))
+        placed, bystanders = _folder(root, pattern, Selection(include, exclude), found)
     else:
         placed = [((), source) for source in _lone_file(root)]
-    if mask_pattern and placed:
-        placed = _with_masks(placed, mask_pattern, found)
-    if not placed:
-        counts = ", ".join(f"{count} {reason}" for reason, count in sorted(found.passed_over.items()) if count)
-        problem = next(iter(found.unreadable.values()), None)
-        raise UserError(problem or f"{root} holds no images{f', only {counts}' if counts else ''}; check the path.")
-    found.sources = sorted(_named(placed), key=lambda source: source.id)
+        bystanders = namesakes(root) if pattern else []
+    if pattern and placed:
+        placed = _with_masks(placed, bystanders, pattern, found)
+    found.unreadable = {valid_text(id): valid_text(problem) for id, problem in found.unreadable.items()}
     found.passed_over = +found.passed_over
+    if not placed:
+        raise UserError(next(iter(found.unreadable.values()), None) or _no_images(root, found))
+    found.sources = sorted(_with_valid_names(list(_named(placed))), key=lambda source: source.id)
     return found
 
 
-def _walk(folder: Path, place: Folders, above: frozenset[str], found: Scan) -> Iterator[Placed]:
-    """Each source with the folders that lead to it. `above` holds the real paths that a link must not lead back to."""
-    if (real := str(folder.resolve())) in above:
-        found.passed_over["links that loop"] += 1
-        return
-    in_masks = any(map(is_mask_folder, place))
-    try:
-        with reading(folder):
-            files, subfolders = _entries(folder, place, found)
-            cases = [] if in_masks else find_cases(folder, files, subfolders)
-    except UserError as error:
-        found.unreadable["/".join(place) or folder.name] = str(error)
-        return
-
-    if in_masks:
-        found.passed_over[MASKS] += len(files)
-    elif cases:
-        paths = [path for case in cases for path in (*sum(case.files, ()), case.segmentation) if path]
-        used = {path.relative_to(folder).parts[0] for path in paths if path.is_relative_to(folder)}
-        subfolders = [name for name in subfolders if name not in used]
-        found.passed_over.update(MASKS if is_mask_file(name) else OTHER for name in files if name not in used)
-        if cases[0].id == folder.name:
-            found.passed_over["folders inside cases"] += len(subfolders)
-            subfolders = []
-        yield from ((place, case) for case in cases)
-    else:
-        yield from _images(folder, place, files, found)
-    for name in subfolders:
-        yield from _walk(folder / name, (*place, name), above | {real}, found)
+def _no_images(root: Path, found: Scan) -> str:
+    counts = ", ".join(f"{count} {reason}" for reason, count in sorted(found.passed_over.items()))
+    remedy = ", or pass --data.include '*' if the masks are images" if found.passed_over[MASKS] else ""
+    return f"{valid_text(str(root))} holds no images{f', only {counts}' if counts else ''}; check the path{remedy}."
 
 
-def _entries(folder: Path, place: Folders, found: Scan) -> tuple[list[str], list[str]]:
-    files, subfolders = [], []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if is_hidden(entry.name):
-                found.passed_over[HIDDEN] += 1
-            elif entry.is_symlink() and not os.path.exists(entry):  # noqa: PTH110
-                problem = f"Cannot read {entry.path}: the link leads nowhere; mend or remove it."
-                found.unreadable["/".join((*place, entry.name))] = problem
-            elif entry.is_dir():
-                subfolders.append(entry.name)
-            elif entry.is_file():
-                files.append(entry.name)
-            else:
-                found.passed_over[OTHER] += 1
-    return sorted(files), sorted(subfolders)
+def _folder(
+    root: Path, pattern: MaskPattern | None, selection: Selection, found: Scan
+) -> tuple[list[Placed], list[Path]]:
+    """The sources, and the files that the selection leaves out."""
+    walk = Walk(root, selection)
+    found.passed_over, found.unreadable = walk.passed_over, walk.unreadable
+    files, cases = walk.files, [File(place, case.path, "brats") for place, case in walk.cases]
+    if everything := files + walk.left_out + cases:
+        selection.refuse_unused(root, valid_text(min(file.relative for file in everything)))
+    if pattern:
+        series = {file.path.parent for file in files if file.family == "dicom"}
+        named = pattern.masks_among(
+            [*(file.path for file in files + cases), *series, *_images_among([file.path for file in walk.left_out])]
+        )
+        files = [file for file in files if file.path not in named]
+    if not selection.include:
+        masks = find_masks(files, cases, selection.exclude)
+        files = [file for file in files if file not in masks]
+    found.passed_over[MASKS] += len(walk.files) - len(files)
+    placed = list(walk.cases)
+    for place, neighbours in groupby(files, lambda file: file.place):
+        placed += [(place, source) for source in _sources(place, list(neighbours), found)]
+    return placed, [file.path for file in walk.left_out]
 
 
-def _images(folder: Path, place: Folders, files: list[str], found: Scan) -> Iterator[Placed]:
-    prefix = "".join(f"{name}/" for name in place)
-    sources, dicom = [], []
-    for name in files:
-        path = folder / name
-        if not (family := _family(path)):
-            found.passed_over[OTHER] += 1
-        elif is_mask_file(name):
-            found.passed_over[MASKS] += 1
-        elif family == "dicom":
-            dicom.append(path)
-        else:
-            sources.append(Source(prefix + name, "volume" if family == "nifti" else "picture", path, ((path,),)))
-    yield from ((place, source) for source in sources)
-    if dicom:
+def _sources(place: Folders, files: list[File], found: Scan) -> Iterator[Source]:
+    """The sources in one folder."""
+    yield from (_plain(file.relative, file.path, file.family) for file in files if file.family != "dicom")
+    if dicom := [file.path for file in files if file.family == "dicom"]:
         from medkin.data.series import find_dicom
 
         sources = find_dicom(dicom)
@@ -129,56 +108,55 @@ def _images(folder: Path, place: Folders, files: list[str], found: Scan) -> Iter
         alone = [source.kind for source in sources].count("series") == 1
         for source in sources:  # A folder's only series takes the folder's name.
             own = alone and source.kind == "series"
-            yield place, replace(source, id=("/".join(place) or folder.name) if own else prefix + source.id)
+            yield replace(source, id=("/".join(place) or source.path.name) if own else "/".join((*place, source.id)))
 
 
-def _family(path: Path) -> str | None:
-    """`dicom`, `nifti`, another format, or None for a file that is no image."""
-    name = path.name.lower()
-    for family, suffixes in (("raster", RASTER_SUFFIXES), ("nifti", NIFTI_SUFFIXES), ("dicom", DICOM_SUFFIXES)):
-        if name.endswith(suffixes):
-            return family
-    suffix = path.suffix.lower()
-    if suffix in _NEVER_IMAGES:
-        return None
-    try:
-        format = sniff(path)
-    except OSError:
-        return "raster"  # It may be an image, and decoding it says what is wrong.
-    # DICOM goes by any extension. Another format under a foreign one, such as a slide in .svs, is not a plain image.
-    return format if format == "dicom" or not suffix[1:].isalpha() else None
+def _plain(id: str, path: Path, family: str | None) -> Source:
+    return Source(id, "volume" if family == "nifti" else "picture", path, ((path,),))
 
 
 def _lone_file(path: Path) -> list[Source]:
-    family = _family(path) if path.is_file() else None
+    family = family_of(path) if path.is_file() else None
     if family == "dicom":
         from medkin.data.series import find_dicom
 
         return find_dicom([path])
-    return [decathlon_case(path) or Source(path.name, "volume" if family == "nifti" else "picture", path, ((path,),))]
+    return [decathlon_case(path) or _plain(path.name, path, family)]
 
 
-def _with_masks(placed: list[Placed], pattern: str, found: Scan) -> list[Placed]:
-    masks = [_mask_path(source.path, pattern) for _, source in placed]
-    if masks == [source.path for _, source in placed]:
-        raise UserError(f"--data.mask_pattern {pattern} names the image itself; try {{stem}}_mask.png.")
-    taken, kept = set(masks), []
-    for (place, source), mask in zip(placed, masks, strict=True):
-        if source.path in taken:
-            found.passed_over[MASKS] += 1
-        elif mask.is_file():
-            kept.append((place, replace(source, masks=(mask,))))
+def _images_among(paths: list[Path]) -> list[Path]:
+    return [path for path in paths if path.name.lower().endswith(IMAGE_SUFFIXES) and not is_mask_file(path.name)]
+
+
+def _with_masks(placed: list[Placed], bystanders: list[Path], pattern: MaskPattern, found: Scan) -> list[Placed]:
+    """`bystanders` are files that are not sources. An image among them keeps its own masks from its neighbours."""
+    paths = [source.path for _, source in placed]
+    if all(pattern.path(path) == path for path in paths):
+        raise UserError(f"--data.mask_pattern {pattern.pattern} names the image itself; try {{stem}}_mask.png.")
+    if others := set(_images_among(bystanders)):
+        others -= pattern.masks_among([*paths, *others])
+    masks, kept = pattern.masks([*paths, *others]), []
+    for place, source in placed:
+        if source.path in masks:
+            kept.append((place, replace(source, masks=masks[source.path])))
         else:
-            found.unreadable[source.id] = f"{source.path} has no mask at {mask}; add it or mend --data.mask_pattern."
+            where = pattern.path(source.path)
+            found.unreadable[source.id] = f"{source.path} has no mask at {where}; add it or mend --data.mask_pattern."
     return kept
 
 
-def _mask_path(path: Path, pattern: str) -> Path:
-    try:
-        relative = pattern.format(stem=stem(path.name), name=path.name)
-    except (LookupError, ValueError, AttributeError) as error:
-        raise UserError(f"--data.mask_pattern {pattern} may hold only {{stem}} and {{name}} in braces.") from error
-    return Path(os.path.normpath((path if path.is_dir() else path.parent) / relative))
+def _with_valid_names(sources: list[Source]) -> Iterator[Source]:
+    """Names that are not UTF-8 can be neither printed nor stored. The paths stay as they are."""
+    taken = {source.id for source in sources}
+    for source in sources:
+        if (id := valid_text(source.id)) != source.id:
+            while id in taken:  # Another file's name may hold the very backslash.
+                id += "~"
+            taken.add(id)
+        label, patient = (name and valid_text(name) for name in (source.label, source.patient))
+        aliases = tuple(map(valid_text, source.aliases))
+        same = (id, label, patient, aliases) == (source.id, source.label, source.patient, source.aliases)
+        yield source if same else replace(source, id=id, label=label, patient=patient, aliases=aliases)
 
 
 def _named(placed: list[Placed]) -> Iterator[Source]:
