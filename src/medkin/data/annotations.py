@@ -1,22 +1,22 @@
 """Each item's label, patient, split, mask and input columns, from the tables, the folders and the files."""
 
-import os
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from medkin.console import listing
-from medkin.data.cells import BadCell, is_missing, numeric_cells, read_number, spelling, with_usual_spellings
+from medkin.data.cells import BadCell, class_key, is_missing, numeric_cells, read_number, spelling, with_usual_spellings
 from medkin.data.folders import split_of
 from medkin.data.join import Column, Place, Values, gather
+from medkin.data.label_map import LabelMap
 from medkin.data.options import DataOptions
 from medkin.data.patients import patient_notes, patients_by_pattern
 from medkin.data.splits import EXCLUDED
+from medkin.data.table_masks import with_table_masks
 from medkin.data.table_set import TableSet
 from medkin.data.tables import Table
-from medkin.data.targets import TUMOUR_LABELS, Target, family, find_target, headers_for
+from medkin.data.targets import Target, family, find_target, headers_for
 from medkin.errors import UserError
 from medkin.imaging.source import Source
 
@@ -44,11 +44,14 @@ class Annotations:
 
     Args:
         strict: Refuse a target, class, named column or patient pattern that the data lacks. Turn it off where the
-            options come from a checkpoint and the data is new: these then become notes.
+            options come from a checkpoint and the data is new: these then become notes, and a key of the
+            label map that matches nothing is passed over.
 
     Attributes:
         sources: The given sources, in order, with the masks that the tables name.
         unmatched: For each table as the user named it, how many rows match no source.
+        mistyped: The unmatched rows that seem meant for an image with no row, each as `table, row 8: name`. It is
+            empty where a table merely covers more images, or fewer.
     """
 
     def __init__(self, options: DataOptions, sources: list[Source], strict: bool = True) -> None:
@@ -56,7 +59,7 @@ class Annotations:
         self._notes: list[str] = []
         self.sources = sources
         self._own_patients = self._patients_without_tables()
-        self._tables = TableSet(options, sources, self._own_patients)
+        self._tables = TableSet(options, sources, self._own_patients, strict)
         self.unmatched = self._tables.unmatched
         self._notes += self._tables.notes
         self._target = self._find_target()
@@ -65,11 +68,16 @@ class Annotations:
         self._notes += notes
         self._splits = gather(self._columns("split_column", options.split_column or "split"), _read_split)
         self._inputs = {name: self._input(name) for name in options.columns}
-        self._masks = gather(self._columns("mask_column", options.mask_column or "mask"), self._read_mask)
+        mask_columns = self._columns("mask_column", options.mask_column or "mask")
+        self.sources, self._mask_sources = with_table_masks(sources, mask_columns, options.root)
         self._columns("id_column", options.id_column or "")
         self._other_classes = self._unwanted_classes()
-        if self._masks:
-            self.sources = self._with_masks()
+        self.mistyped = self._tables.mistyped(self._mask_sources)
+        if several := [source.id for source in self.sources if len(source.masks) > 1]:
+            self._notes.append(
+                f"With several masks, whose union is the region: {len(several):,} of {len(sources):,} files "
+                f"({listing(several, 3)})."
+            )
 
     def label(self, items: pd.DataFrame) -> Labelling:
         """Annotate `items`, which has the columns `id`, `source` and `tumour`."""
@@ -87,7 +95,11 @@ class Annotations:
             ]
             return pd.Series(found, dtype=object)
 
-        answers = items["tumour"].map(TUMOUR_LABELS).astype(object) if target.values is None else look_up(target.values)
+        answers = (
+            items["tumour"].map(target.tumour_labels).astype(object)
+            if target.values is None
+            else look_up(target.values)
+        )
         answers = answers.where(answers.notna(), None)
         splits = look_up(self._splits, [source.split for source in self.sources])
         items = items.assign(
@@ -102,9 +114,8 @@ class Annotations:
             sliced and target.values is not None and bool((answers.groupby(items["source"]).nunique() <= 1).all())
         )
 
-        masks, listed = set(self._masks.values()), self._tables.places()
-        mask_sources = {i for i, source in enumerate(self.sources) if masks and str(source.path) in masks}
-        is_mask = items["source"].isin(mask_sources)
+        listed = self._tables.places()
+        is_mask = items["source"].isin(self._mask_sources)
         unwanted = answers.isin(self._other_classes)
         kept = ~(is_mask | unwanted)
         has_row = np.array([not listed or place in listed or (place[0], None) in listed for place in places], bool)
@@ -150,11 +161,16 @@ class Annotations:
 
     def _find_target(self) -> Target:
         options = self._options
-        target = find_target(options, self.sources, self._tables.joined)
+        label_map = LabelMap(options.label_map)
+        target = find_target(options, self.sources, self._tables.joined, label_map)
         if target is None:
             name = options.label_column or options.target or ""
             self._lacks(self._tables.not_found("label_column" if options.label_column else "target", name))
             return Target(name, {}, options.task == "regression" or (not options.task and family(name) == "survival"))
+        if self._strict and (unused := label_map.unused()):
+            raise UserError(
+                f"--data.label_map: no label is {listing(map(repr, unused))}. {_choice(label_map.labels - {''})}."
+            )
         if self._tables.joined and not target.columns and not options.target:
             origin = "segmentations" if target.values is None else "folders"
             outcome = "no item has a label" if target.values == {} else f"the {origin} give the labels"
@@ -182,33 +198,15 @@ class Annotations:
             return set()
         if target.regression:
             raise UserError(f"{target.name} is a number. Drop --data.classes, or set --data.task classification.")
-        labels = set(TUMOUR_LABELS.values() if target.values is None else target.values.values())
-        known = {spelling(label): label for label in labels}
-        if absent := [name for name in classes if spelling(name) not in known]:
-            choice = f"Choose from {listing(sorted(labels), 20)}" if labels else "Give labels by folder or by table"
-            self._lacks(f"--data.classes: no item has the class {listing(absent)}. {choice}.")
-        return labels - {known.get(spelling(name)) for name in classes}
+        labels = set((target.tumour_labels if target.values is None else target.values).values())
+        known, wanted = set(map(class_key, labels)), set(map(class_key, classes))
+        if absent := [name for name in classes if class_key(name) not in known]:
+            self._lacks(f"--data.classes: no item has the class {listing(absent)}. {_choice(labels)}.")
+        return {label for label in labels if class_key(label) not in wanted}
 
-    def _read_mask(self, cell: str, table: Table) -> str | None:
-        if is_missing(cell):
-            return None
-        for folder in (Path(self._options.root or ".").expanduser(), table.path.parent):
-            # The scan's paths keep their links unresolved, and these must compare equal to them.
-            path = os.path.abspath(folder / cell.replace("\\", "/"))  # noqa: PTH100
-            if os.path.isfile(path):  # noqa: PTH113
-                return path
-        raise BadCell("is not a file under --data.root or beside the table. Give a mask's path, or rename the column")
 
-    def _with_masks(self) -> list[Source]:
-        masks: dict[int, str] = {}
-        for (source, _), mask in self._masks.items():
-            if masks.setdefault(source, mask) != mask:
-                raise UserError(
-                    f"The slices of {self.sources[source].id} have different masks. Give one mask volume for them all."
-                )
-        return [
-            replace(source, masks=(Path(masks[i]),)) if i in masks else source for i, source in enumerate(self.sources)
-        ]
+def _choice(labels: set[str]) -> str:
+    return f"Choose from {listing(sorted(labels), 20)}" if labels else "Give labels by folder or by table"
 
 
 def _read_split(cell: str, _: Table) -> str | None:

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 from medkin.console import listing
@@ -15,6 +15,7 @@ Key = TypeVar("Key")
 
 # Thousands that are beyond doubt: beside a decimal mark, or set apart by spaces.
 THOUSANDS = re.compile(r"[+-]?\d{1,3}([,. '])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+|[+-]?\d{1,3}( )\d{3}(?: \d{3})*")
+SEPARATORS = re.compile(r"(?<=[^\W_])[ _-]+(?=([^\W_]))")
 MISSING = {"", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "-", "–", "—", "?", "."}
 
 
@@ -63,13 +64,29 @@ def spelling(text: str) -> str:
     return text[:-2] if text.endswith(".0") and is_number(text) else text
 
 
-def with_usual_spellings(values: dict[Key, str], what: str) -> tuple[dict[Key, str], list[str]]:
-    """Each value in its commonest spelling, and a note if that changes any."""
+def class_key(text: str) -> str:
+    """A label as it is compared: its `spelling`, with one space for whatever separates two words or numbers.
+
+    A hyphen that may be a sign stays, as in `HER2-`, `CD4- cells`, `-1` and `grade -1`.
+    """
+
+    def separator(run: re.Match[str]) -> str:
+        if run[0] == "- ":
+            return run[0]
+        return " -" if run[0].endswith((" -", "_-")) and run[1].isdecimal() else " "
+
+    return SEPARATORS.sub(separator, spelling(text))
+
+
+def with_usual_spellings(
+    values: dict[Key, str], what: str, compared_as: Callable[[str], str] = spelling, preferred: Collection[str] = ()
+) -> tuple[dict[Key, str], list[str]]:
+    """Each value in its preferred or else its commonest spelling, and a note if that changes any."""
     counts = Counter(values.values())
     usual: dict[str, str] = {}
     changes = {}
-    for text in sorted(counts, key=lambda text: (-counts[text], len(text), text)):
-        if (first := usual.setdefault(spelling(text), text)) != text:
+    for text in sorted(counts, key=lambda text: (text not in preferred, -counts[text], len(text), text)):
+        if (first := usual.setdefault(compared_as(text), text)) != text:
             changes[text] = first
     if not changes:
         return values, []

@@ -7,6 +7,7 @@ from functools import cache
 
 from medkin.console import listing
 from medkin.data.cells import BadCell, is_number, spelling
+from medkin.data.key_column import Candidate, choose_key
 from medkin.data.keys import Keys, Match, fold, is_identifier
 from medkin.data.tables import Table, plain
 from medkin.errors import UserError
@@ -28,24 +29,30 @@ class Joined:
     def unmatched(self) -> int:
         return self.matches.count(None)
 
+    def strays(self) -> dict[int, str]:
+        """The name in each row that matches nothing, by the row's number."""
+        rows = zip(self.table.rows, self.table.columns[self.key or 0], self.matches, strict=True)
+        return {number: cell for number, cell, match in rows if not match}
+
     def summary(self) -> str:
         table, rows = self.table, len(self.matches)
         if self.key is None:
             return f"{table.name}: none of its {rows:,} rows names a file or case here, so it is not used."
         header = table.headers[self.key] or "row names"
         line = f"{table.name}: {rows - self.unmatched:,} of {rows:,} rows match on {header}"
-        strays = [
-            cell or "a blank" for cell, match in zip(table.columns[self.key], self.matches, strict=True) if not match
-        ]
-        return line + (f"; {len(strays):,} unmatched ({listing(strays, 3)})." if strays else ".")
+        if not (strays := self.strays()):
+            return f"{line}."
+        names = listing((cell or "a blank" for cell in strays.values()), 3)
+        return f"{line}; {len(strays):,} unmatched ({names}), in row{'s' * (len(strays) > 1)} {listing(strays, 3)}."
 
 
 @dataclass
 class Column:
-    """One column of a joined table."""
+    """One column of a joined table, and the cells that stand in for its own if they are `renamed`."""
 
     joined: Joined
     position: int
+    renamed: tuple[str, ...] = ()
 
     @property
     def header(self) -> str:
@@ -53,7 +60,7 @@ class Column:
 
     @property
     def cells(self) -> tuple[str, ...]:
-        return self.joined.table.columns[self.position]
+        return self.renamed or self.joined.table.columns[self.position]
 
     def where(self, row: int) -> str:
         return f"{self.joined.table.name}, row {self.joined.table.rows[row]}, column {self.header}"
@@ -64,13 +71,17 @@ def find_columns(tables: list[Joined], *names: str) -> list[Column]:
     return [Column(joined, position) for joined in tables if (position := joined.table.find(*names)) is not None]
 
 
-def gather(columns: list[Column], read: Callable[[str, Table], str | None] = lambda cell, _: cell) -> Values:
+def gather(
+    columns: list[Column],
+    read: Callable[[str, Table], str | None] = lambda cell, _: cell,
+    compared_as: Callable[[str], str] = spelling,
+) -> Values:
     """The value that the matched rows give each place. Blank cells give none, and rows that disagree are refused."""
     values: Values = {}
     origins: dict[Place, tuple[Column, int]] = {}
 
     def check(place: Place, value: str, column: Column, row: int) -> None:
-        if not _agree(values.get(place, value), value):
+        if not _agree(values.get(place, value), value, compared_as):
             earlier, earlier_row = origins[place]
             name = column.joined.table.columns[column.joined.key or 0][row]
             raise UserError(
@@ -104,9 +115,9 @@ def gather(columns: list[Column], read: Callable[[str, Table], str | None] = lam
     return values
 
 
-def _agree(one: str, other: str) -> bool:
+def _agree(one: str, other: str, compared_as: Callable[[str], str]) -> bool:
     """BraTS gives one age as 60.463 in one year's table and 60.4630137 in another's."""
-    if one == other or spelling(one) == spelling(other):
+    if one == other or compared_as(one) == compared_as(other):
         return True
     fractions = all(is_number(text) and "." in text for text in (one, other))
     return fractions and math.isclose(float(one), float(other), rel_tol=1e-4)
@@ -121,60 +132,90 @@ def join(
         patient_names: The headers that a column of patients may have.
         never_keys: Headers of labels and measurements, whose 1 and 2 are not the files 1.png and 2.png.
     """
-    results = [Joined(table, None, [None] * len(table.rows)) for table in tables]
     excluded = set(map(plain, never_keys))
+    searches = [_KeySearch(table, keys, id_column, patient_names, excluded) for table in tables]
+    results = {search: Joined(search.table, None, [None] * len(search.table.rows)) for search in searches}
+    # Tables keyed by file go first, as they may say who the patients are.
+    waiting = sorted(searches, key=_KeySearch.precedence, reverse=True)
 
-    def attempt(joined: Joined, patients: bool, links: bool) -> bool:
-        table = joined.table
-        roles = dict(enumerate(map(plain, table.headers)))
-        if (patient := table.find(*patient_names)) is not None:
-            roles[patient] = "patient"
-        named = table.find(id_column) if id_column else None
-        candidates = [i for i in roles if roles[i] not in excluded] if named is None else [named]
-        if links:
-            candidates = [i for i in candidates if i == named or is_identifier(roles[i])]
-        match = keys.match_through_links if links else keys.match
-        found = {i: matches for i in candidates if (matches := match(roles[i], table.columns[i]))}
-        if not found or ((key := _best_key(table, found)) == patient and not patients):
+    def attempt(search: _KeySearch, names_only: bool) -> bool:
+        if not (candidates := search.candidates()):
             return False
-        _check_key(table, key, found[key], keys)
-        joined.key, joined.matches = key, list(map(_within_root(found[key], keys).get, table.columns[key]))
-        if len(tables) > 1:
-            for i, role in roles.items():
-                if is_identifier(role) or (id_column and role == plain(id_column)):
-                    keys.learn(role, table.columns[i], joined.matches)
+        best = max(candidates, key=lambda candidate: candidate.merit)
+        first = len(waiting) == len(searches)
+        if names_only and (best.by_chance or (first and search.roles[best.position] == "patient")):
+            return False
+        if not (key := best if search.named is not None else choose_key(candidates, search.ignored, keys)):
+            return False
+        table, joined = search.table, results[search]
+        _check_key(table, key.position, key.matches, keys)
+        joined.key, joined.matches = key.position, list(map(_within_root(key.matches, keys).get, key.cells))
+        waiting.remove(search)
+        for i, role in enumerate(search.roles if waiting else ()):
+            if is_identifier(role) or i == search.named:
+                keys.learn(role, table.columns[i], joined.matches)
         return True
 
-    # Tables keyed by file go first, as they may say who the patients are.
-    for patients in (False, True):
-        for joined in results:
-            if joined.key is None:
-                attempt(joined, patients, links=False)
-    while any(attempt(joined, patients=True, links=True) for joined in results if joined.key is None):
+    # Bare numbers come last, as a table that joins before them may give their table a link.
+    while any(attempt(search, names_only) for names_only in (True, False) for search in waiting):
         pass
-    return results
+    return list(results.values())
 
 
-def _best_key(table: Table, found: dict[int, dict[str, Match]]) -> int:
-    """The column with the most distinct names that match. Row numbers in an unnamed column are the last resort."""
+class _KeySearch:
+    """What each column of one table matches, directly or through the tables joined so far."""
 
-    def merit(i: int) -> tuple[bool, int, int, bool]:
-        header, matches = table.headers[i], found[i].values()
-        named = bool(header) and not plain(header).startswith("unnamed:")
-        single = sum(not match.shared and len(match.sources) == 1 for match in matches)
-        return named, len(matches), single, is_identifier(header)
+    def __init__(
+        self, table: Table, keys: Keys, id_column: str | None, patient_names: Sequence[str], excluded: set[str]
+    ) -> None:
+        self.table, self._keys = table, keys
+        self.roles = list(map(plain, table.headers))
+        if (patient := table.find(*patient_names)) is not None:
+            self.roles[patient] = "patient"
+        self.named = table.find(id_column) if id_column else None
+        self.ignored = {i for i, role in enumerate(self.roles) if role in excluded}
+        positions = [i for i in range(len(self.roles)) if i not in self.ignored] if self.named is None else [self.named]
+        self._direct = {i: self._candidate(i, keys.match(self.roles[i], table.columns[i])) for i in positions}
 
-    def targets(i: int) -> list[list[int]]:
-        return [list(found[i][cell].sources[:2]) if cell in found[i] else [] for cell in table.columns[i]]
+    def precedence(self) -> tuple[int, int]:
+        own = (one for i, one in self._direct.items() if one and self.roles[i] != "patient" and one.is_plausible())
+        return max(((one.evidence, len(one.matches)) for one in own), default=(-1, 0))
 
-    best = max(found, key=merit)
-    for other in found:
-        if other != best and merit(other) == merit(best) and targets(other) != targets(best):
-            raise UserError(
-                f"In {table.name}, the columns {table.headers[best]} and {table.headers[other]} match equally many "
-                "files, but not the same ones. Name the right one with --data.id_column."
+    def candidates(self) -> list[Candidate]:
+        return [one for one in map(self._read, self._direct) if one and (self.named is not None or one.is_plausible())]
+
+    def _candidate(self, position: int, matches: dict[str, Match], linked: bool = False) -> Candidate | None:
+        return Candidate(self.table, position, matches, len(self._keys.sources), linked) if matches else None
+
+    def _read(self, position: int) -> Candidate | None:
+        """Patient 7 is not the file 7.png where patients are known, nor is study 7 where a table gives the studies."""
+        role, cells, direct = self.roles[position], self.table.columns[position], self._direct[position]
+        if not (is_identifier(role) or position == self.named) or (
+            direct and not direct.by_chance and role != "patient"
+        ):
+            return direct
+        if not (links := self._keys.match_by_header(role, cells)):
+            return direct or self._candidate(position, self._keys.match_by_any_header(cells))
+        if direct and role != "patient":
+            both = (cell for cell in cells if cell in links and cell in direct.matches)
+            differing = next(
+                (cell for cell in both if list(links[cell].sources) != list(direct.matches[cell].sources)), None
             )
-    return best
+            if differing is None and links.keys() <= direct.matches.keys():
+                return direct
+            # Many tables call their own row counter id, so the shared header proves nothing.
+            if differing and role == "id" and not self._has_names():
+                own, linked = (self._keys.sources[one[differing].sources[0]].id for one in (direct.matches, links))
+                raise UserError(
+                    f"In {self.table.name}, {direct.header} {differing} may be the file {own}, or {linked} as another "
+                    "table has it. Call the column file if it names files, or else case_id in both tables; "
+                    "--data.id_column cannot tell the two apart."
+                )
+        return self._candidate(position, links, linked=True)
+
+    def _has_names(self) -> bool:
+        others = (self._read(i) for i in self._direct if self.roles[i] != "id")
+        return any(other and not other.by_chance for other in others)
 
 
 def _check_key(table: Table, key: int, matches: dict[str, Match], keys: Keys) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -20,7 +21,7 @@ class Match(NamedTuple):
     """What one cell names.
 
     Attributes:
-        sources: Positions in the list of sources.
+        sources: Positions in the list of sources, in order if they are `shared`.
         shared: The name is one that sources rightly share, such as a patient's. Otherwise several are an ambiguity.
         slice: The slice's number, if the cell is a slice's id.
         folder: The folders that the cell has ahead of the source's own relative path.
@@ -31,10 +32,16 @@ class Match(NamedTuple):
     slice: int | None = None
     folder: str = ""
 
+    def overlaps(self, other: "Match") -> bool:
+        few, many = sorted((self.sources, other.sources), key=len)
+        if len(many) <= 3:
+            return any(source in many for source in few)
+        return any(many[bisect_left(many, source) % len(many)] == source for source in few)
+
 
 def fold(name: str) -> str:
-    """A name as it is compared, since systems differ in slashes, letter case and how they store accents."""
-    name = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").removeprefix("./").rstrip("/")
+    """A name as it is compared, since systems differ in slashes, letter case and how they store accents and digits."""
+    name = unicodedata.normalize("NFKC", name).casefold().replace("\\", "/").removeprefix("./").rstrip("/")
     return EARLY_BRATS.sub("brats18_", name) if "brats1" in name else name
 
 
@@ -86,23 +93,18 @@ class Keys:
     def match(self, role: str, cells: Iterable[str]) -> dict[str, Match]:
         """The distinct cells of one column that name something. `role` is `patient` or the column's plain header."""
         cells = [cell for cell in dict.fromkeys(cells) if cell]
-        # Patient 7 is not the file 7.png where patients are known.
-        if role == "patient" and (patients := self._linked(cells, role)):
-            return patients
         matches = {cell: match for cell in cells if (match := self._find(cell))}
         return self._by_case_number(cells) | matches if "brats" in role else matches
 
-    def match_through_links(self, role: str, cells: Iterable[str]) -> dict[str, Match]:
-        """As `match`, by learnt names. Bare numbers link only columns of one name, since any two counters overlap."""
-        cells = list(dict.fromkeys(cells))
-        if same := self._linked(cells, role):
-            return same
-        words = [cell for cell in cells if not cell.isdecimal()]
-        return max((self._linked(words, other) for other in self._links), key=len, default={})
-
-    def _linked(self, cells: list[str], role: str) -> dict[str, Match]:
+    def match_by_header(self, role: str, cells: Iterable[str]) -> dict[str, Match]:
+        """As `match`, by the names learnt under the same header, or by the known patients."""
         links = self._links.get(role)
-        return {cell: Match(found, True) for cell in cells if (found := links.get(fold(cell)))} if links else {}
+        return {cell: Match(found, True) for cell in set(cells) if (found := links.get(fold(cell)))} if links else {}
+
+    def match_by_any_header(self, cells: Iterable[str]) -> dict[str, Match]:
+        """As `match`, by any learnt names but bare numbers, since any two counters overlap."""
+        words = [cell for cell in set(cells) if not cell.removesuffix(".0").isdecimal()]
+        return max((self.match_by_header(role, words) for role in self._links), key=len, default={})
 
     def _by_case_number(self, cells: list[str]) -> dict[str, Match]:
         """Excel saves BraTS21ID's 00002 as 2. Under any other header, 2 is not 00002."""

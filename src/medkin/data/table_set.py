@@ -1,8 +1,12 @@
 """All the tables of `--data.table`, joined to the sources."""
 
+import re
+from collections import defaultdict
+from collections.abc import Collection
+
 from medkin.console import listing
 from medkin.data.join import Column, Joined, Place, find_columns, join
-from medkin.data.keys import Keys, is_identifier
+from medkin.data.keys import EXTENSION, Keys, fold, is_identifier
 from medkin.data.options import DataOptions
 from medkin.data.tables import Table, plain, read_tables
 from medkin.data.targets import headers_for
@@ -13,13 +17,16 @@ from medkin.imaging.source import Source
 class TableSet:
     """Reads and joins every table, and refuses one that matches nothing.
 
+    Args:
+        strict: Refuse a `--data.id_column` that no table has.
+
     Attributes:
         joined: The tables and worksheets that match at least one source.
         unmatched: For each file as the user named it, how many rows match no source.
         notes: How each table joined.
     """
 
-    def __init__(self, options: DataOptions, sources: list[Source], patients: list[str | None]) -> None:
+    def __init__(self, options: DataOptions, sources: list[Source], patients: list[str | None], strict: bool) -> None:
         self._options, self._sources = options, sources
         self.patient_headers = [options.patient_column] if options.patient_column else ["patient", "patient id"]
         self.joined: list[Joined] = []
@@ -29,6 +36,11 @@ class TableSet:
         if not files:
             return
         tables = [table for sheets in files.values() for table in sheets]
+        if strict and options.id_column and all(table.find(options.id_column) is None for table in tables):
+            headers = dict.fromkeys(header for table in tables for header in table.headers if header)
+            raise UserError(
+                f"--data.id_column {options.id_column}: no table has this column. Choose from {listing(headers, 20)}."
+            )
         keys = Keys(sources, patients)
         results = iter(join(tables, keys, options.id_column, self.patient_headers, self._value_headers()))
         for file, tables in files.items():
@@ -45,9 +57,34 @@ class TableSet:
 
     def places(self) -> set[Place]:
         """The sources and slices that have a row."""
-        # Rows with one name share one match, whose sources need only one visit.
-        matches = {id(match): match for joined in self.joined for match in joined.matches if match}
-        return {(source, match.slice) for match in matches.values() for source in match.sources}
+        return _places(self.joined)
+
+    def mistyped(self, masks: Collection[int]) -> list[str]:
+        """The rows that match nothing, and seem meant for an image that has no row.
+
+        More such rows than such images show that a table covers other images too. Then only a row counts whose name
+        is one of theirs but for its folder, extension, punctuation or leading zeros.
+
+        Args:
+            masks: The sources that need no row.
+        """
+        parts: dict[frozenset[str], list[Joined]] = defaultdict(list)
+        for joined in self.joined:  # Tables with the same headers, such as train.csv and test.csv, are one list.
+            parts[frozenset(map(plain, joined.table.headers))].append(joined)
+        found = []
+        for tables in parts.values():
+            strays = [(joined.table.name, *stray) for joined in tables for stray in joined.strays().items()]
+            if not strays:
+                continue
+            listed = {source for source, _ in _places(tables)}
+            missing = [source.id for i, source in enumerate(self._sources) if i not in listed and i not in masks]
+            if all(map(_has_digit, missing)):  # A row of totals or units is meant for no image.
+                strays = [stray for stray in strays if _has_digit(stray[2])] or strays
+            if len(strays) > len(missing):
+                names = set(map(_loose_name, missing))
+                strays = [stray for stray in strays if _loose_name(stray[2]) in names]
+            found += [f"{name}, row {row}: {cell or 'a blank'}" for name, row, cell in strays]
+        return found
 
     def not_found(self, option: str, name: str) -> str:
         """The message for an option that names a column which no table gives."""
@@ -79,5 +116,20 @@ class TableSet:
         return (
             f"No row of {table.name} names an image{under}: its columns are {columns}, and the images are "
             f"{listing((source.id for source in self._sources), 2)}. Give it a column of paths, file names, cases or "
-            "patients, and keep any leading zeros."
+            "patients, keep any leading zeros, and name a column of bare numbers with --data.id_column."
         )
+
+
+def _places(tables: list[Joined]) -> set[Place]:
+    # Rows with one name share one match, whose sources need only one visit.
+    matches = {id(match): match for joined in tables for match in joined.matches if match}
+    return {(source, match.slice) for match in matches.values() for source in match.sources}
+
+
+def _has_digit(name: str) -> bool:
+    return any(map(str.isdecimal, name))
+
+
+def _loose_name(path: str) -> str:
+    words = re.findall(r"\d+|[^\W\d_]+", EXTENSION.sub("", fold(path).rpartition("/")[2]))
+    return " ".join(word.lstrip("0") for word in words)

@@ -1,11 +1,12 @@
 """What is predicted, and each source's or slice's answer."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from medkin.console import listing
-from medkin.data.cells import is_missing, numeric_cells, read_number, spelling, with_usual_spellings
+from medkin.data.cells import class_key, is_missing, numeric_cells, read_number, with_usual_spellings
 from medkin.data.join import Column, Joined, Values, find_columns, gather
+from medkin.data.label_map import LabelMap
 from medkin.data.options import DataOptions
 from medkin.data.tables import Table, plain
 from medkin.errors import UserError
@@ -29,6 +30,7 @@ class Target:
     Attributes:
         values: The labels or numbers, as text. None stands for the segmentations, which are not yet decoded.
         columns: The table columns that the values come from.
+        tumour_labels: The label of a slice with tumour and of one without, where the segmentations give them.
     """
 
     name: str
@@ -36,6 +38,7 @@ class Target:
     regression: bool = False
     columns: list[Column] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    tumour_labels: dict[bool, str] = field(default_factory=dict)
 
 
 def family(name: str) -> str:
@@ -47,28 +50,42 @@ def headers_for(name: str) -> tuple[str, ...]:
     return (name, *HEADERS.get(family(name), ()))
 
 
-def find_target(options: DataOptions, sources: list[Source], tables: list[Joined]) -> Target | None:
+def find_target(
+    options: DataOptions, sources: list[Source], tables: list[Joined], label_map: LabelMap
+) -> Target | None:
     """The target that the options name or imply, or None if they name one that the data lacks."""
     name = options.label_column or options.target
     brats = any(source.kind == "brats" for source in sources)
     tumour = not options.label_column and plain(name or "") in ("tumour", "tumor")
     if not (tumour and brats) and (columns := find_columns(tables, *headers_for(name or "label"))):
-        return _from_columns(name or "label", columns, options)
+        return _from_columns(name or "label", [_renamed(column, label_map) for column in columns], options, label_map)
     folders: Values = {(i, None): source.label for i, source in enumerate(sources) if source.label is not None}
     if tumour or (brats and not name):
         if options.task == "regression":
             raise UserError("The target tumour is a class. Drop --data.task, or name a numeric --data.target.")
-        return Target("tumour", None) if brats else None
+        if not brats:
+            return None
+        new = label_map.rename(TUMOUR_LABELS.values())
+        return Target(
+            "tumour", None, tumour_labels={shown: new[old] for shown, old in TUMOUR_LABELS.items() if new[old]}
+        )
     if not name or (plain(name) == ("grade" if brats else "label") and folders and not options.label_column):
         if options.task == "regression" and folders:
             raise UserError(
                 "Folders give classes, not numbers. Drop --data.task, or name a table's column as --data.target."
             )
-        return _merge_spellings(Target(name or "label", folders))
+        new = label_map.rename(folders.values())
+        folders = {place: new[old] for place, old in folders.items() if new[old]}
+        return _merge_spellings(Target(name or "label", folders), label_map)
     return None
 
 
-def _from_columns(name: str, columns: list[Column], options: DataOptions) -> Target:
+def _renamed(column: Column, label_map: LabelMap) -> Column:
+    new = label_map.rename(column.cells)
+    return replace(column, renamed=tuple(new[cell] for cell in column.cells))
+
+
+def _from_columns(name: str, columns: list[Column], options: DataOptions, label_map: LabelMap) -> Target:
     kind = family(name)
     regression = options.task == "regression" if options.task else kind == "survival" or _is_quantity(kind, columns)
     censored = set()
@@ -82,7 +99,7 @@ def _from_columns(name: str, columns: list[Column], options: DataOptions) -> Tar
             return read_number(cell, table)
         return None if gaps_are_na and is_missing(cell) else cell
 
-    target = Target(name, gather(columns, read), regression, columns)
+    target = Target(name, gather(columns, read, class_key), regression, columns)
     if censored:
         rows = sum(
             cell in censored and bool(match)
@@ -98,9 +115,9 @@ def _from_columns(name: str, columns: list[Column], options: DataOptions) -> Tar
         return target
     _refuse_several_labels(target, options.classes)
     # pandas writes the classes 0 and 1 as 0.0 and 1.0 once a cell is blank, and a model must know them as the same.
-    if target.values and all(re.fullmatch(r"-?\d+\.0", label) for label in set(target.values.values())):
-        target.values = {place: label[:-2] for place, label in target.values.items()}
-    return _merge_spellings(target)
+    if target.values and all(re.fullmatch(r"-?\d+(\.0)?", label) for label in set(target.values.values())):
+        target.values = {place: label.removesuffix(".0") for place, label in target.values.items()}
+    return _merge_spellings(target, label_map)
 
 
 def _is_quantity(kind: str, columns: list[Column]) -> bool:
@@ -118,23 +135,23 @@ def _is_quantity(kind: str, columns: list[Column]) -> bool:
 
 def _refuse_several_labels(target: Target, classes: list[str] | None) -> None:
     """A bar always separates labels. A comma or semicolon does where one part is also a label on its own."""
-    labels = {spelling(label) for label in set((target.values or {}).values())}
+    labels = {class_key(label) for label in set((target.values or {}).values())}
     several = {
         label
-        for label in (labels & set(map(spelling, classes)) if classes else labels)
+        for label in (labels & set(map(class_key, classes)) if classes else labels)
         if "|" in label
         or (len(parts := re.split("[,;]", label)) > 1 and {part.strip(" []'\"") for part in parts} & labels)
     }
     for column in target.columns if several else ():
         for row, (cell, match) in enumerate(zip(column.cells, column.joined.matches, strict=True)):
-            if match and spelling(cell) in several:
+            if match and class_key(cell) in several:
                 raise UserError(
                     f"{column.where(row)}: {cell!r} holds several labels, and an item can have only one. "
                     "Keep single classes with --data.classes, or make a yes-or-no column and name it as --data.target."
                 )
 
 
-def _merge_spellings(target: Target) -> Target:
-    target.values, notes = with_usual_spellings(target.values or {}, "Labels")
+def _merge_spellings(target: Target, label_map: LabelMap) -> Target:
+    target.values, notes = with_usual_spellings(target.values or {}, "Labels", class_key, label_map.new_names)
     target.notes += notes
     return target
