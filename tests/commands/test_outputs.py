@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from pictures import cloud, save
 from PIL import Image
 from scipy import stats
 from skimage.feature import graycomatrix, graycoprops
@@ -85,6 +86,16 @@ def test_check_passes_clean_data_and_lists_each_fault(make_folder, cli, tmp_path
     assert findings["leaked"] == []
 
 
+def test_check_counts_a_mistyped_row_as_a_fault(cli, tmp_path):
+    for n in range(1, 41):
+        save(cloud(n, 16), tmp_path / "data" / f"{n}.png")
+    rows = [(row, f"{41 - row}.{'pgn' if row == 7 else 'png'}", "ab"[row % 2]) for row in range(1, 41)]
+    pd.DataFrame(rows, columns=["No", "file", "label"]).to_csv("t.csv", index=False)
+    outcome = cli("check", "--data.root", "data", "--data.table", "t.csv")
+    assert outcome.code == 1
+    assert all(words in outcome.out for words in ("39 of 40 rows match on file", "row 8: 34.pgn", "Faults: 1."))
+
+
 def test_crossval_runs_three_variants_on_the_same_folds(folder, quick, tmp_path):
     options = quick | {"data.root": folder, "data.patient_pattern": r"(p\d+)_", "trainer.max_epochs": 1}
     scores = crossval("denception_oct.yaml", tmp_path / "folds", options, folds=2)
@@ -107,10 +118,10 @@ class Killed(BaseException):
 
 def test_a_killed_crossval_goes_on_from_where_it_stopped(folder, quick, cli, tmp_path, monkeypatch):
     options = quick | {"data.root": folder, "config": "denception_oct.yaml", "folds": 2, "ablate": False}
-    save, saved = KeepCheckpoints.on_train_epoch_end, []
+    keep, saved = KeepCheckpoints.on_train_epoch_end, []
 
     def dying(*arguments):
-        saved.append(save(*arguments))
+        saved.append(keep(*arguments))
         if len(saved) == 3:
             raise Killed
 

@@ -20,6 +20,7 @@ from medkin.reports.sheets import MOST_HITS, MOST_ROWS, Tile, check_sheet_path, 
 from medkin.reports.summary import plain_table, write_json
 
 FAULTS = {
+    "mistyped_rows": "rows that match no image, while an image has no row",
     "leaked": "validation or test items whose pixels or patient also occur in training",
     "patients_in_two_splits": "patients in two splits",
     "duplicates": "sets of identical images",
@@ -85,7 +86,7 @@ def check(
     unreadable = sorted(catalogue.unreadable)
     findings = {"items": len(items), "unreadable": unreadable, **audit(items)}
     findings["unreadable_reasons"] = [catalogue.unreadable[name] for name in unreadable]
-    findings["unmatched_rows"] = catalogue.unmatched
+    findings["unmatched_rows"], findings["mistyped_rows"] = catalogue.unmatched, catalogue.mistyped
     findings["faults"] = sum(len(findings[name]) for name in ("unreadable", *FAULTS))
     for line in catalogue.notes:
         if not line.startswith(SKIPPED):

@@ -7,7 +7,7 @@ import torch
 
 from medkin.commands.restore import Restored
 from medkin.data.catalogue import Catalogue, read_catalogue
-from medkin.data.cells import spelling as class_key
+from medkin.data.cells import class_key
 from medkin.data.history import History, split_digest
 from medkin.data.options import DataOptions
 from medkin.data.splits import assign_splits

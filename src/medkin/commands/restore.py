@@ -57,6 +57,10 @@ def data_for(recipe: Recipe, paths: dict[str, Any] | None, pairs: Pairs) -> dict
     if old and new and Path(new).expanduser().resolve() != Path(old).resolve():
         inside = [Path(table).relative_to(old) for table in data["table"] or () if Path(table).is_relative_to(old)]
         data["table"] = [str(new / table) for table in inside if (Path(new).expanduser() / table).is_file()]
+        for name in ("include", "exclude"):
+            if data[name] and f"data.{name}" not in given:
+                say(f"The run's --data.{name} describes {old}, and does not hold for {new}.")
+            data[name] = []
     if not (data["table"] or given.get("data.table")):
         data |= dict.fromkeys(TABLE_OPTIONS)
     pattern = PurePath(data["mask_pattern"] or "")

@@ -39,6 +39,7 @@ class Catalogue:
         per_case: Whether the target labels whole volumes, which are then scored as wholes.
         unreadable: Why each source that is left out could not be read.
         unmatched: For each table, how many rows match nothing.
+        mistyped: The rows that match nothing while an image has no row.
         notes: What the user should know, a line each.
     """
 
@@ -50,6 +51,7 @@ class Catalogue:
     synthetic: bool
     unreadable: dict[str, str]
     unmatched: dict[str, int]
+    mistyped: list[str]
     notes: list[str]
 
 
@@ -116,7 +118,8 @@ def build(
     about = labelling.target, labelling.regression, labelling.per_case, synthetic
     items = name_patients(labelling.items)
     notes += labelling.notes + copy_notes(items)
-    return Catalogue(replace(options, bit_depth=depth.bits), items, *about, unreadable, annotations.unmatched, notes)
+    faults = unreadable, annotations.unmatched, annotations.mistyped
+    return Catalogue(replace(options, bit_depth=depth.bits), items, *about, *faults, notes)
 
 
 def read_catalogue(options: DataOptions, strict: bool = True, device: torch.device = CPU) -> Catalogue:

@@ -18,15 +18,15 @@ class DataOptions:
     Args:
         root: Class folders, any tree of images, or BraTS cases. Without it, `fit` trains on generated phantoms.
         table: One or more CSV or Excel files of labels, patients, splits or masks.
-        include: Patterns of paths under the root, such as 'seg/*', that are images whatever they are called.
-        exclude: Patterns of paths under the root that are never used.
+        include: Patterns of paths under the root, such as 'seg/*', which alone are samples, whatever their names.
+        exclude: Patterns of paths under the root that are never samples.
         target: What to predict: tumour, grade, mgmt, resection, survival or a table's column. By default, the label
             column, else the class folders, else for BraTS whether a slice shows tumour.
         task: Whether the target is a class or a number. By default, many distinct numbers make it a number.
         classes: Keep only these classes.
         label_map: New names for label cells and class folders, as in '{covid19: COVID}'. null means no label.
         columns: Table columns, such as age, that join the fusion as one more branch.
-        id_column: The table's column that names the files or cases. By default, the one that matches the most.
+        id_column: The table's column that names the files or cases. By default it is judged from the cells.
         label_column: The table's column of labels, if it is not called label.
         patient_column: The table's column of patients, if it is not called patient.
         split_column: The table's column of splits, if it is not called split.

@@ -4,10 +4,12 @@ import os
 import re
 from pathlib import Path
 
+from medkin.data.folders import valid_text
+
 
 def path_text(path: Path) -> str:
     r"""A byte that is not UTF-8 is written as in `caf\xe9.png`."""
-    return os.fsencode(path).decode("utf-8", "backslashreplace")
+    return valid_text(str(path))
 
 
 def text_path(text: str) -> Path:
