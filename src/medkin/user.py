@@ -18,8 +18,13 @@ def digest(*values: Any) -> str:
 
 
 def cache_folder(chosen: str | None) -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "medkin"
-    return Path(chosen or os.environ.get("MEDKIN_CACHE") or usual).expanduser().resolve()
+    """The usual one is made for this user's eyes alone, as it holds pixels. A chosen one may be a team's."""
+    if chosen := chosen or os.environ.get("MEDKIN_CACHE"):
+        return Path(chosen).expanduser().resolve()
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "medkin").expanduser().resolve()
+    with suppress(OSError):  # Using the cache says what is wrong.
+        usual.mkdir(0o700, parents=True, exist_ok=True)
+    return usual
 
 
 def state_folder() -> Path:

@@ -104,6 +104,7 @@ def test_the_cache_is_where_the_user_keeps_caches(tmp_path, monkeypatch):
     assert cache_folder(None) == Path(os.environ["MEDKIN_CACHE"])
     monkeypatch.delenv("MEDKIN_CACHE")
     assert cache_folder(None) == tmp_path / "medkin"
+    assert cache_folder(None).stat().st_mode & 0o777 == 0o700
 
 
 def cached(root, channels=1, size=16):
