@@ -57,7 +57,7 @@ class Model(nn.Module):
         self.head = nn.Linear(self.fusion.width, recipe.outputs) if learns(self) and recipe.outputs else None
         self.target = Scaler(1)
         self.classifier: Any = None
-        if parts["classifier"] and recipe.classes:
+        if parts["classifier"] and recipe.outputs:
             self.classifier = build(parts["classifier"])
         elif recipe.outputs and not self.head:
             self.classifier = NeighbourVote()

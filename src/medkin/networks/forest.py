@@ -6,11 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from medkin.errors import UserError
 from medkin.networks.fitted import Fitted
 
 
 class Forest(Fitted):
-    """(B, F) → (B, classes): the trees' mean class shares. `importances` is each feature's share of the gain.
+    """(B, F) → (B, classes): the trees' mean class shares, or (B, 1), their mean number, if fitted to floats.
+
+    `importances` is each feature's share of the gain.
 
     Args:
         trees: How many trees to grow.
@@ -27,13 +30,18 @@ class Forest(Fitted):
 
     def __init__(self, trees: int = 500, seed: int = 0) -> None:
         super().__init__("roots", "branches", "feature", "threshold", "shares", "levels", "importances")
+        if trees < 1 or seed < 0:
+            raise UserError(f"{type(self).__name__} got trees={trees} and seed={seed}: give at least 1 and at least 0.")
         self.trees, self.seed = trees, seed
 
     def grow(self, inputs: np.ndarray, labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
-        from sklearn.ensemble import RandomForestClassifier
+        from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
-        threads = torch.get_num_threads()
-        forest = RandomForestClassifier(self.trees, class_weight="balanced", random_state=self.seed, n_jobs=threads)
+        options = {"n_estimators": self.trees, "random_state": self.seed, "n_jobs": torch.get_num_threads()}
+        numeric = labels.dtype.kind == "f"
+        forest = (
+            RandomForestRegressor(**options) if numeric else RandomForestClassifier(class_weight="balanced", **options)
+        )
         return forest.fit(inputs, labels).estimators_, forest.feature_importances_
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
@@ -68,7 +76,10 @@ class Tree(Forest):
         super().__init__(1, seed)
 
     def grow(self, inputs: np.ndarray, labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
-        from sklearn.tree import DecisionTreeClassifier
+        from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-        tree = DecisionTreeClassifier(class_weight="balanced", random_state=self.seed).fit(inputs, labels)
-        return [tree], tree.feature_importances_
+        if labels.dtype.kind == "f":
+            tree = DecisionTreeRegressor(random_state=self.seed)
+        else:
+            tree = DecisionTreeClassifier(class_weight="balanced", random_state=self.seed)
+        return [tree.fit(inputs, labels)], tree.feature_importances_

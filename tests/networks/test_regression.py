@@ -1,0 +1,44 @@
+"""The fitted heads on a numeric target, from a folder and a table to predictions, ONNX and Grad-CAM."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from medkin import UserError, load_model
+from medkin.commands.fit import fit
+from medkin.commands.onnx import onnx
+from medkin.commands.predict import predict
+
+
+@pytest.fixture(scope="module")
+def options(tmp_path_factory):
+    """Pictures whose noise grows with the patient's age."""
+    root, random = tmp_path_factory.mktemp("ages"), np.random.default_rng(0)
+    ages = np.linspace(20, 80, 60).round(1)
+    for n, age in enumerate(ages):
+        Image.fromarray((128 + random.uniform(-age, age, (32, 32))).astype("u1")).save(root / f"scan{n}.png")
+    pd.DataFrame({"file": [f"scan{n}.png" for n in range(60)], "age": ages}).to_csv(root / "ages.csv", index=False)
+    return {"data.root": root, "data.table": root / "ages.csv", "data.target": "age", "data.size": 32}
+
+
+def error_on_the_test_split(table):
+    return (table["predicted"] - table["label"])[table["split"] == "test"].abs().mean()
+
+
+@pytest.mark.parametrize("head", ["Forest", "Tree", "SVM"])
+def test_a_head_on_descriptors(head, options, tmp_path):
+    chosen = {"model.classifier": head, "model.descriptors": ["GLCM"], "trainer.default_root_dir": tmp_path}
+    checkpoint = fit("vesselness_forest.yaml", options | chosen | {"trainer.accelerator": "cpu"}) / "best.ckpt"
+    assert type(load_model(checkpoint).classifier).__name__ == head
+    assert error_on_the_test_split(predict(checkpoint)) < 6  # Always giving the mean would be 15 years off.
+    assert onnx(checkpoint, tmp_path / "model.onnx")["outputs"] == ["embedding", "answers"]
+    with pytest.raises(UserError, match="backbone"):
+        predict(checkpoint, gradcam=tmp_path / "heat")
+
+
+def test_an_svm_on_a_trained_network(options, quick, tmp_path):
+    checkpoint = fit("denception_oct.yaml", options | quick | {"trainer.default_root_dir": tmp_path}) / "best.ckpt"
+    assert type(load_model(checkpoint).classifier).__name__ == "SVM"
+    assert error_on_the_test_split(predict(checkpoint, gradcam=tmp_path / "heat")) < 6
+    assert len(list((tmp_path / "heat").glob("*.gradcam.png"))) == 60
