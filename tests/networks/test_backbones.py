@@ -1,6 +1,8 @@
 import pytest
 import timm
 import torch
+from timm.layers import convert_sync_batchnorm
+from torch import nn
 from torchvision.models import squeezenet1_1
 
 from medkin import UserError
@@ -96,3 +98,68 @@ def test_weights_that_cannot_be_had_are_an_error(resnet, monkeypatch):
         Pretrained("resnet34", resnet[1]).load_weights()
     with pytest.raises(UserError, match="not a timm model"):
         Pretrained("hf-hub:someone/something")
+
+
+@pytest.mark.parametrize(
+    ("name", "stage", "next_stage"),
+    [
+        ("vit_tiny_patch16_224", "blocks.1", "blocks.2"),
+        ("deit_tiny_distilled_patch16_224", "blocks.1", "blocks.2"),
+        ("swin_tiny_patch4_window7_224", "layers.1", "layers.2"),
+        ("visformer_tiny", "stage2", "stage3"),
+        ("convnext_atto", "stages.1", "stages.2"),
+    ],
+)
+def test_gradients_stop_at_the_frozen_stages(name, stage, next_stage):
+    with torch.inference_mode():  # Opening a checkpoint there must work too.
+        names = Pretrained(name, frozen_stages=2, size=64).frozen_modules
+    ours, outputs = Pretrained(name, frozen_stages=2, size=64), []
+    assert ours.frozen_modules == names
+    ours.network.get_submodule(stage).register_forward_hook(lambda module, inputs, output: outputs.append(output))
+    ours.train()(torch.rand(2, 3, 64, 64)).square().sum().backward()
+    assert not outputs[0].requires_grad
+    assert not any(module.training for module in ours.network.get_submodule(stage).modules())
+    later = ours.network.get_submodule(next_stage)
+    assert later.training and all(parameter.grad is not None for parameter in later.parameters())
+
+
+def test_parts_that_are_registered_early_and_run_late_still_learn():
+    network = Pretrained("coat_lite_tiny", frozen_stages=2, size=64).network
+    assert [getattr(network, f"cls_token{n}").requires_grad for n in (1, 2, 3, 4)] == [False, False, True, True]
+    assert [getattr(network, f"cpe{n}").proj.weight.requires_grad for n in (1, 2, 3, 4)] == [False, False, True, True]
+
+
+@pytest.mark.parametrize("name", ["resnet10t", "mobilenetv3_small_050"])
+@pytest.mark.parametrize("frozen", [{"frozen_stages": 2}, {"frozen": True}])
+def test_frozen_layers_stay_in_eval_mode_once_batch_norm_is_synchronised(name, frozen):
+    def modes(backbone):
+        norms = (nn.BatchNorm2d, nn.SyncBatchNorm)
+        return {name: m.training for name, m in backbone.train().named_modules() if isinstance(m, norms)}
+
+    ours = Pretrained(name, size=32, **frozen)
+    before = modes(ours)
+    convert_sync_batchnorm(ours)
+    assert not any(isinstance(module, nn.BatchNorm2d) for module in ours.modules())
+    assert modes(ours) == before
+    assert not before["network.bn1"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("resnet10t", {"frozen_stages": -1}, "frozen_stages=-1"),
+        ("resnet10t", {"frozen_stages": 6}, "has 5 stages"),
+        ("resnet10t", {"resolution": -1}, "resolution=-1"),
+        ("squeezenet1_1", {"frozen_stages": 1}, "does not name its stages"),
+        ("hrnet_w18_small", {"frozen_stages": 2}, "does not name its stages"),
+        ("vit_tiny_patch16_224.augreg_in21k", {"frozen_stages": 13}, "has 12 stages"),
+        ("vit_small_patch16_224.dino", {"outputs": True}, "no classifier"),
+    ],
+)
+def test_options_that_cannot_take_effect_are_refused_before_a_run(name, options, cause):
+    with pytest.raises(UserError, match=cause):
+        Pretrained(name, size=32, **options).load_weights()
+
+
+def test_more_stages_than_there_are_freezes_them_all_so_that_such_a_checkpoint_opens():
+    assert not any(parameter.requires_grad for parameter in Pretrained("resnet10t", frozen_stages=9).parameters())

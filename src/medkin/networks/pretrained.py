@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from medkin.errors import UserError
 from medkin.networks.padded_pools import run_safely
+from medkin.networks.stages import up_to
 
 SQUEEZENETS = ("squeezenet1_0", "squeezenet1_1")
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -23,7 +24,8 @@ class Pretrained(nn.Module):
         name: A timm model, or squeezenet1_0 or squeezenet1_1.
         weights: A local file of weights, in place of the download.
         frozen: Keep the weights as they are, so that the outputs are computed once and cached.
-        frozen_stages: When fine-tuning, the early stages that stay as they are, the stem being the first.
+        frozen_stages: When fine-tuning, how many of the stages in timm's `feature_info` stay as they are, with all that
+            comes before them. A ResNet's first is its stem, and each block of a ViT is one.
         outputs: Give the classifier's 1,000 outputs in place of the pooled features. They hold no exact zeros.
         resolution: The side in pixels at which this network sees the images, if not their own.
         in_channels: The images' channels. Grey is repeated; for four, the first convolution is adapted.
@@ -45,6 +47,10 @@ class Pretrained(nn.Module):
         size: int = 224,
     ) -> None:
         super().__init__()
+        if frozen_stages < 0:
+            raise UserError(f"{name} got frozen_stages={frozen_stages}: give 0 or more.")
+        if resolution is not None and resolution < 0:
+            raise UserError(f"{name} got resolution={resolution}: give a side in pixels, or null for the images' own.")
         self.name = name.removeprefix("hf-hub:").removeprefix("timm/")
         self.weights, self.outputs, self.side, self.size = weights, outputs, resolution or size, size
         self.channels = 3 if in_channels == 1 else in_channels
@@ -54,9 +60,11 @@ class Pretrained(nn.Module):
         for key in ("mean", "std"):
             values = torch.tensor(statistics[key])
             self.register_buffer(key, (values if self.channels == 3 else values.mean()).view(-1, 1, 1))
-        self.still = [self.network] if frozen else self.early_stages(frozen_stages)
-        for module in self.still:
-            module.requires_grad_(False)
+        self.frozen_stages = 0 if frozen else frozen_stages
+        if frozen:
+            self.network.requires_grad_(False)
+        # By name, because synchronising batch norm replaces modules.
+        self.frozen_modules = [""] if frozen else self.freeze_stages(frozen_stages)
 
     def create(self, pretrained: bool) -> Any:
         if self.name in SQUEEZENETS:
@@ -88,7 +96,20 @@ class Pretrained(nn.Module):
         network.classifier = nn.Sequential(*(network.classifier[1:2] if self.outputs else []), nn.AdaptiveAvgPool2d(1))
         return network
 
+    def refuse_idle_options(self) -> None:
+        """This waits for a first run, so that any checkpoint that was written still opens."""
+        if self.frozen_stages > (stages := len(getattr(self.network, "feature_info", []))):
+            raise UserError(
+                f"{self.name} has {stages} stages, so frozen_stages={self.frozen_stages} is too many. "
+                f"Give at most {stages}, or `frozen: true` for the whole network."
+            )
+        if self.frozen_stages and not self.frozen_modules:
+            raise UserError(f"{self.name} does not name its stages. Leave frozen_stages at 0.")
+        if self.outputs and not self.network.num_classes:
+            raise UserError(f"{self.name} has no classifier, so it has no `outputs` to give. Leave `outputs` false.")
+
     def load_weights(self) -> None:
+        self.refuse_idle_options()
         if self.weights and not Path(self.weights).is_file():
             raise UserError(f"The weights file {self.weights} does not exist. Check the backbone's `weights`.")
         try:
@@ -105,21 +126,27 @@ class Pretrained(nn.Module):
                 "Give the backbone a local file of that network's weights as `weights`."
             ) from error
 
-    def early_stages(self, count: int) -> list[nn.Module]:
+    def freeze_stages(self, count: int) -> list[str]:
+        """Returns the names of the frozen modules."""
         if not count:
             return []
-        if not hasattr(self.network, "feature_info"):
+        stages, found = getattr(self.network, "feature_info", []), None
+        if len(stages):
+            last = stages[min(count, len(stages)) - 1]["module"]
+            if not last:  # HRNet leaves the name blank.
+                return []
+            found = up_to(self.network, last, torch.zeros(1, self.channels, self.side, self.side))
+        if not found:
             raise UserError(f"{self.name} does not name its stages. Leave frozen_stages at 0.")
-        last = self.network.feature_info[min(count, len(self.network.feature_info)) - 1]["module"]
-        modules = dict(self.network.named_modules())
-        inside = [i for i, name in enumerate(modules) if f"{name}.".startswith(f"{last}.")]
-        early = list(modules.items())[1 : inside[-1] + 1]
-        return [module for name, module in early if not last.startswith(f"{name}.")]
+        names, parameters = found
+        for parameter in parameters:
+            parameter.requires_grad_(False)
+        return names
 
     def train(self, mode: bool = True) -> "Pretrained":
         super().train(mode)
-        for module in self.still:
-            module.eval()
+        for name in self.frozen_modules:
+            self.network.get_submodule(name).eval()
         return self
 
     def forward(self, images: Tensor) -> Tensor:
