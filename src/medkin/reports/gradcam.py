@@ -1,6 +1,7 @@
 """Grad-CAM (Selvaraju et al. 2017): where in a picture the backbones found what counted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -11,6 +12,8 @@ from medkin.errors import UserError
 from medkin.imaging.resize import resize
 from medkin.model.inference import Inputs, exactly
 from medkin.model.model import Model
+from medkin.networks.last_map import Map, watching
+from medkin.networks.linearised import Linearised
 from medkin.reports.sheets import as_shown
 
 HEAT, OPACITY = torch.tensor([1.0, 0.35, 0.0]).view(3, 1, 1), 0.6
@@ -18,14 +21,14 @@ HEAT, OPACITY = torch.tensor([1.0, 0.35, 0.0]).view(3, 1, 1), 0.6
 
 def require_backbone(model: Model) -> None:
     if not model.backbones:
-        raise UserError("Grad-CAM needs a convolutional backbone, and this model has none. Leave out --gradcam.")
+        raise UserError("Grad-CAM needs a backbone, and this model has none. Leave out --gradcam.")
 
 
 def own_answer(model: Model) -> Callable[[Tensor], Tensor]:
     """The network's evidence for the class that the model predicts, over the rest, or its number."""
     require_backbone(model)
     if not model.head:
-        raise UserError("This model answers by a vote, which has no gradient. Use --gradcam with `search`.")
+        raise UserError("This model has no trained head for Grad-CAM to follow. Use --gradcam with `search`.")
 
     def evidence(embeddings: Tensor) -> Tensor:
         logits, answers = model.logits(embeddings), model.answers(embeddings.detach())
@@ -44,38 +47,55 @@ def likeness(to: Tensor) -> Callable[[Tensor], Tensor]:
 
 def heat_maps(model: Model, images: Tensor, fixed: dict[str, Tensor], objective: Callable[[Tensor], Tensor]) -> Tensor:
     """(B, 1, H, W) in [0, 1], summed over the backbones' last spatial maps."""
-    last: dict[str, Tensor] = {}
-
-    def remember(name: str) -> Callable[..., None]:
-        def hook(module: nn.Module, arguments: object, output: object) -> None:
-            if isinstance(output, Tensor) and output.ndim == 4 and output.shape[2] == output.shape[3] > 1:
-                last[name] = output
-
-        return hook
-
-    hooks = [
-        part.register_forward_hook(remember(name)) for name, net in model.backbones.items() for part in net.modules()
-    ]
-    try:
-        with exactly(model), torch.enable_grad():
+    with exactly(model), differentiable_rnns(model), torch.enable_grad():
+        with ExitStack() as stack, Linearised():
+            found = {name: stack.enter_context(watching(backbone)) for name, backbone in model.backbones.items()}
             # Frozen backbones run here too, as their cached outputs carry no gradient.
-            features = model.branches(None, fixed) | model.deep_features(images.requires_grad_(), model.backbones)
-            total = objective(model.fusion(features)).sum()
-    finally:
-        for hook in hooks:
-            hook.remove()
-    if not last:
-        raise UserError("This model's backbones make no spatial map for Grad-CAM. Leave out --gradcam.")
-    maps = list(last.values())
-    pairs = zip(maps, torch.autograd.grad(total, maps), strict=True)
-    heats = [(slope.mean((2, 3), keepdim=True) * values.detach()).sum(1, keepdim=True) for values, slope in pairs]
-    heat = torch.stack([resize(one[: len(images)].cpu(), images.shape[-1]) for one in heats]).sum(0).relu()
+            deep = model.deep_features(images.detach().requires_grad_(), model.backbones)
+        total = objective(model.fusion(model.branches(None, fixed) | deep)).sum()
+        heats = [backbone_heat(name, maps, total, len(images)) for name, maps in found.items()]
+    heat = torch.stack([resize(one.cpu(), images.shape[-1]) for one in heats]).sum(0).relu()
     return heat / heat.amax((2, 3), keepdim=True).clamp_min(1e-12)
+
+
+def backbone_heat(name: str, maps: list[Map], total: Tensor, count: int) -> Tensor:
+    """(count, 1, h, w), scaled so that a fine grid weighs as much as a coarse one."""
+    refusal = UserError(f"Grad-CAM finds no map of the picture in the backbone {name}. Leave out --gradcam.")
+    if not maps or not all(one.tensor.requires_grad for one in maps):
+        raise refusal
+    gradients = torch.autograd.grad(total, [one.tensor for one in maps], retain_graph=True, materialize_grads=True)
+    (values, slope), *attended = [
+        (arrange(tensor.detach()), arrange(gradient))
+        for (tensor, arrange), gradient in zip(maps, gradients, strict=True)
+    ]
+    if slope.any() or not gradients[0].any():
+        heat = (slope.sum((2, 3), keepdim=True) * values).sum(1, keepdim=True)
+    elif attended:
+        # Only the class token counts. It reads the patches in every block, and each patch with a weight of its own.
+        read = [(own * (x - x.mean((2, 3), keepdim=True))).sum(1, keepdim=True) for x, own in attended]
+        heat = torch.stack(read).sum(0) * slope[0, 0].numel()
+    else:
+        raise refusal
+    # A model that averages over the mirror image runs both views as one batch, and may find its evidence in either.
+    return heat if len(heat) == count else heat[:count] + heat[count:].flip(3)
+
+
+@contextmanager
+def differentiable_rnns(model: nn.Module) -> Iterator[None]:
+    """cuDNN differentiates an RNN only in training mode, which without dropout computes the same."""
+    before = [(rnn, rnn.training, rnn.dropout) for rnn in model.modules() if isinstance(rnn, nn.RNNBase)]
+    for rnn, _, _ in before:
+        rnn.dropout, rnn.training = 0.0, True
+    try:
+        yield
+    finally:
+        for rnn, training, dropout in before:
+            rnn.training, rnn.dropout = training, dropout
 
 
 def overlays(model: Model, inputs: Inputs, rows: np.ndarray, objective: Callable[[Tensor], Tensor]) -> list[Tensor]:
     """Each of those items as (3, H, W), tinted orange where it counted."""
     images = to_float(inputs.pictures.images(rows))
     fixed = {name: values.to(model.device) for name, values in inputs.fixed(rows).items()}
-    tints = OPACITY * heat_maps(model, images.to(model.device).clone(), fixed, objective)
+    tints = OPACITY * heat_maps(model, images.to(model.device), fixed, objective)
     return [as_shown(image) * (1 - tint) + HEAT * tint for image, tint in zip(images, tints, strict=True)]
