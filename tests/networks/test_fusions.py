@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from medkin.networks import DeepRNN, GatedFusion, Standardise, WeightedSum
+from medkin import UserError
+from medkin.networks import SVM, DeepRNN, Forest, GatedFusion, Standardise, WeightedSum
 from medkin.networks.som import som_weights
 
 
@@ -64,3 +65,29 @@ def test_the_rnn_ignores_padding_and_reads_order(cell, device):
     torch.testing.assert_close(embedding, network({"sift": real.flatten(1)}), atol=1e-3, rtol=1e-3)
     assert not embedding.allclose(network({"sift": real.flip(1).flatten(1)}), atol=1e-3)
     assert network({"sift": torch.zeros(1, 24, device=device)}).isfinite().all()
+
+
+def test_the_rnn_runs_outside_cudas_autocast(pretend_cuda):
+    network, casting = DeepRNN({"sift": 8}, step=4).cuda(), []
+    network.recurrent.register_forward_pre_hook(lambda *_: casting.append(torch.is_autocast_enabled("cuda")))
+    with torch.autocast("cuda", torch.bfloat16):
+        network({"sift": torch.rand(2, 8, device="cuda")})
+    assert casting == [False]
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: Standardise({"a": 1}, clip=0), "clip=0"),
+        (lambda: WeightedSum({"a": 1, "b": 1}, 30), "weight=30"),
+        (lambda: GatedFusion({"a": 1, "b": 1}, ["a"], group_dropout=1), "group_dropout=1"),
+        (lambda: GatedFusion({"a": 1}, ["a"], group_dropout=0.2), "`group_dropout` needs"),
+        (lambda: GatedFusion({"a": 1}, [], noise=2), "`noise` needs"),
+        (lambda: GatedFusion({"a": 1}, [], hidden=64), "`hidden`"),
+        (lambda: Forest(0), "trees=0"),
+        (lambda: SVM(0), "c=0"),
+    ],
+)
+def test_options_that_cannot_take_effect_are_refused_before_a_run(make, cause):
+    with pytest.raises(UserError, match=cause):
+        make().fit({"a": torch.rand(4, 1)})

@@ -39,6 +39,8 @@ class Standardise(Concatenate):
     def fit(self, inputs: Features, labels: Tensor | None = None) -> None:
         if missing := [name for name in self.names if name not in inputs]:
             raise UserError(f"Standardise cannot follow {missing[0]}, which is trained. Freeze it, or use GatedFusion.")
+        if self.scaler.clip is not None and not self.scaler.clip > 0:
+            raise UserError(f"Standardise got clip={self.scaler.clip}: give a number above 0, or null to cut nothing.")
         features = super().forward(inputs)
         self.scaler.fit(features)
         if self.som:
@@ -55,6 +57,8 @@ class WeightedSum(Fusion):
         super().__init__()
         if len(widths) != 2 or len(set(widths.values())) != 1:
             raise UserError(f"WeightedSum joins two branches of one width, not {widths}. Use Concatenate for these.")
+        if weight is not None and not 0 <= weight <= 1:
+            raise UserError(f"WeightedSum got weight={weight}: give the first branch's share, from 0 to 1.")
         self.names, self.width, self.sweep = list(widths), max(widths.values()), weight is None
         self.register_buffer("choice", torch.tensor(0.5 if weight is None else weight))
 

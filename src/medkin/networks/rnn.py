@@ -54,7 +54,10 @@ class DeepRNN(Fusion):
         sequence = features[self.sequence].unflatten(1, (-1, self.step))
         real = sequence.ne(0).any(2, keepdim=True)
         # The padding comes last, so it cannot reach the states that are kept.
-        states = self.recurrent(self.prepare(sequence))[0]
+        prepared = self.prepare(sequence)
+        # Autocast may run cuDNN's RNN in float16 even when asked for bfloat16, and ReLU states overflow it.
+        with torch.autocast("cuda", enabled=False):
+            states = self.recurrent(prepared)[0]
         mean = (states * real).sum(1) / real.sum(1).clamp_min(1)
         peak = states.masked_fill(~real, -1).amax(1)
         return self.output(torch.cat([mean, peak, *(features[name] for name in self.others)], 1))
