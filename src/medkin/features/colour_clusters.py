@@ -52,7 +52,7 @@ class ColourClusters(Descriptor):
         self.palette.copy_(palette[palette.sum(1).argsort(stable=True)])
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
-        colours = nearest(images.transpose(0, 1).flatten(1), self.palette.float())
+        colours = nearest(images.transpose(0, 1).flatten(1), self.palette.to(images))
         return shares(colours.view_as(images[:, :1]), len(self.palette), mask)
 
 

@@ -9,7 +9,7 @@ from medkin.errors import UserError
 from medkin.features.descriptor import Descriptor
 from medkin.features.orientation import orientation_bins
 from medkin.imaging.grey import to_grey
-from medkin.imaging.pixels import as_number
+from medkin.imaging.pixels import as_number, for_scattering
 
 
 class HOG(Descriptor):
@@ -40,7 +40,8 @@ class HOG(Descriptor):
         if mask is not None:
             magnitude *= as_number(mask)
         bins, votes = self._by_cell(orientation_bins(down, right, self.orientations)), self._by_cell(magnitude)
-        by_row = votes.new_zeros(*votes.shape[:-1], self.orientations).scatter_add_(4, bins.long(), votes)
+        votes = for_scattering(votes)
+        by_row = votes.new_zeros(*votes.shape[:-1], self.orientations).scatter_add_(4, bins.long(), votes).float()
         cells = by_row.mean(2) / votes.shape[4]
         blocks = cells.unfold(1, 2, 1).unfold(2, 2, 1).movedim(3, -1).flatten(3)
         return _normalise(_normalise(blocks).clamp(max=0.2)).flatten(1)

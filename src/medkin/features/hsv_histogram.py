@@ -29,4 +29,5 @@ class HSVHistogram(Descriptor):
         degrees = (hue * 360).add_(HUE_MARGIN).floor_()
         fine = exceeds(value, HALF).add_(exceeds(saturation, HALF), alpha=2).add_(degrees, alpha=4)
         by_degree = shares(fine.int(), 361 * 4, mask).view(-1, 361, 4)
-        return by_degree.new_zeros(len(images), 8, 4).index_add_(1, self.hue_bins, by_degree).flatten(1)
+        hue_bins = self.hue_bins.to(images.device)
+        return by_degree.new_zeros(len(images), 8, 4).index_add_(1, hue_bins, by_degree).flatten(1)

@@ -34,7 +34,7 @@ class LBP(Descriptor):
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
         by_pattern = shares(patterns(to_grey(images)), 256, mask)
-        return by_pattern.new_zeros(len(images), 59).index_add_(1, self.bins, by_pattern)
+        return by_pattern.new_zeros(len(images), 59).index_add_(1, self.bins.to(images.device), by_pattern)
 
 
 def patterns(grey: Tensor) -> Tensor:

@@ -52,4 +52,4 @@ class RegionShape(Descriptor):
         border = region & (4 - sides).bool()
         sides, corners = neighbour_sums(border.view(torch.uint8))
         kinds = corners.add_(sides, alpha=5).int()
-        return (histogram(kinds, len(self.outline), border) * self.outline.double()).sum(1)
+        return (histogram(kinds, len(self.outline), border) * self.outline.to(region.device, torch.float64)).sum(1)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from medkin.features.scale_space import SIGMA, SPACING, STEPS, ScaleSpace, soft_bins
+from medkin.imaging.pixels import for_scattering
 
 # The least |difference of Gaussians|. Lowe's 0.03 leaves next to nothing in an X-ray, and only the strongest are kept.
 CONTRAST = 0.001
@@ -117,9 +118,10 @@ def _angles(space: ScaleSpace, points: Tensor) -> tuple[Tensor, Tensor]:
     magnitudes, directions = space.gradients(points, torch.zeros_like(points[..., 0]), ANGLE_GRID)
     steps = (torch.arange(ANGLE_GRID, device=points.device) - ANGLE_GRID // 2) * SPACING
     window = torch.exp(-(steps[:, None] ** 2 + steps**2) / (2 * ANGLE_SIGMA**2)).flatten()
-    votes = points.new_zeros(*points.shape[:2], ANGLE_BINS)
+    votes = for_scattering(points.new_zeros(*points.shape[:2], ANGLE_BINS))
     for bins, shares in soft_bins(directions, magnitudes * window, ANGLE_BINS):
-        votes.scatter_add_(2, bins, shares)
+        votes.scatter_add_(2, bins, for_scattering(shares))
+    votes = votes.float()
     for _ in range(2):
         votes = votes.roll(1, 2) + 2 * votes + votes.roll(-1, 2)
 

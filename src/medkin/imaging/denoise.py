@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from medkin.errors import UserError
+from medkin.imaging.pixels import for_scattering
 from medkin.precision import full_float32
 
 BLOCK = 8
@@ -135,11 +136,12 @@ def _match(planes: Tensor, first: int, last: int) -> Tensor:
 def _add_blocks(planes: Tensor, places: Tensor, spectra: Tensor, basis: Tensor) -> None:
     """Add blocks, given as (N, K) spectra in a (K, BLOCK, BLOCK) basis, onto the planes at their `_match` numbers."""
     count, height, width = planes.shape
+    spectra = for_scattering(spectra)
     sums = spectra.new_zeros(count, height - BLOCK + 1, width - BLOCK + 1, len(basis))
     sums.view(-1, len(basis)).index_add_(0, places, spectra)
     # A transposed convolution, taken an axis at a time because that is several times quicker.
     kernels = basis.flip(2).transpose(0, 1)[:, :, None]
-    lines = F.conv2d(sums.permute(0, 3, 1, 2), kernels, padding=(0, BLOCK - 1))
+    lines = F.conv2d(sums.float().permute(0, 3, 1, 2), kernels, padding=(0, BLOCK - 1))
     planes += F.fold(lines.flatten(2), (height, width), (BLOCK, 1))[:, 0]
 
 

@@ -29,6 +29,14 @@ def exceeds(left: Tensor, right: Tensor | float) -> Tensor:
     return torch.gt(left, right, out=torch.empty_like(left))
 
 
+def for_scattering(values: Tensor) -> Tensor:
+    """The values in a type whose scattered sums, once back in float32, are the same on every call.
+
+    A GPU's threads add in no fixed order. In float32 the rounding would vary, and could swap two close peaks.
+    """
+    return values.double() if values.is_cuda else values
+
+
 def tally(bins: Tensor, mask: Tensor | None, least: int = 0) -> Tensor:
     """The count of each bin within the mask, up to the last that occurs, and for at least `least` bins."""
     if mask is None:
