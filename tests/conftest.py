@@ -4,10 +4,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pretend_cuda as pretend
 import pytest
 import torch
+from pictures import stripes
 from PIL import Image
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -46,14 +46,6 @@ def private_cache(tmp_path_factory):
         patch.setenv("MEDKIN_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
-
-
-def stripes(kind, seed, size=40):
-    """Noisy uint8 stripes, whose angle is the class."""
-    random = np.random.default_rng([kind, seed])
-    y, x = np.mgrid[:size, : size + 8]
-    wave = np.sin((x, y, (x + y) / 1.4)[kind % 3] * random.uniform(0.6, 0.9) + random.uniform(0, 6))
-    return (128 + 60 * wave + random.normal(0, 20, wave.shape)).clip(0, 255).astype(np.uint8)
 
 
 @pytest.fixture(scope="session")

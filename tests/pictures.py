@@ -14,6 +14,14 @@ def cloud(seed, side=64):
     return Image.fromarray(values.clip(0, 255).astype(np.uint8))
 
 
+def stripes(kind, seed, size=40):
+    """Noisy uint8 stripes, whose angle is the class."""
+    random = np.random.default_rng([kind, seed])
+    y, x = np.mgrid[:size, : size + 8]
+    wave = np.sin((x, y, (x + y) / 1.4)[kind % 3] * random.uniform(0.6, 0.9) + random.uniform(0, 6))
+    return (128 + 60 * wave + random.normal(0, 20, wave.shape)).clip(0, 255).astype(np.uint8)
+
+
 def as_jpeg(image, quality=75):
     image.save(file := io.BytesIO(), "JPEG", quality=quality)
     return Image.open(file)

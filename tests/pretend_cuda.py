@@ -292,6 +292,12 @@ def stand_ins():
         thread.run = run_pretending
         start(thread)
 
+    group = torch.nn.utils.clip_grad._group_tensors_by_device_and_dtype
+
+    def group_pretending(lists):
+        """torch groups gradients in C++, which sees where they really are, and would then fetch their norm there."""
+        return {(lists[0][0].device, dtype): found for (_, dtype), found in group(lists).items()}
+
     cuda = {
         "is_available": lambda: True,
         "device_count": lambda: 1,
@@ -314,6 +320,7 @@ def stand_ins():
         (torch.accelerator, "current_accelerator", nothing),
         (torch.backends.cudnn, "is_acceptable", lambda tensor: False),
         (torch, "Generator", Generator),
+        (torch.nn.utils.clip_grad, "_group_tensors_by_device_and_dtype", group_pretending),
         (torch.autograd, "_engine_run_backward", backward_pretending),
         (threading.Thread, "start", start_pretending),
     ]

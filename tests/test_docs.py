@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import nbformat
@@ -50,7 +51,8 @@ def workspace(cli, make_folder, tmp_path, monkeypatch):
     (tmp_path / "fusion.yaml").write_text(yaml.safe_dump(config | {"data": {"size": 64}, "trainer": {"max_epochs": 1}}))
 
 
-def test_every_snippet_runs(workspace, cli, tmp_path):
+def test_every_snippet_runs(workspace, cli, tmp_path, request):
+    request.addfinalizer(lambda: sys.modules.pop("my_parts", None))
     ran = 0
     for page in sorted(PAGES, key=lambda page: WALK.index(page.name) if page.name in WALK else len(WALK)):
         names = {}

@@ -76,3 +76,13 @@ def test_a_lone_checkpoint_of_format_1_names_no_path_and_still_knows_its_items(o
         save(np.array(Image.open(path)) // 2, tmp_path / "converted" / f"{path.stem}.tif")
     told = predict(old_run / "best.ckpt", {"data.root": tmp_path / "converted"})["split"]
     assert list(told.isna()) == list(splits == "test")
+
+
+def test_a_run_that_trained_what_is_now_frozen_resumes(tmp_path, capsys):
+    last = STORED / "format_1/last.ckpt"
+    contents = torch.load(last)
+    contents["optimizer_states"][0]["param_groups"][0]["params"].append(999)
+    torch.save(contents, tmp_path / "last.ckpt")
+    options = {"data.root": last.with_name("stripes"), "trainer.default_root_dir": tmp_path, "trainer.max_epochs": 2}
+    assert torch.load(fit(options=options, ckpt_path=tmp_path / "last.ckpt") / "last.ckpt")["epoch"] == 1
+    assert "optimiser starts afresh" in capsys.readouterr().out

@@ -92,14 +92,16 @@ def spots(tmp_path_factory):
 
 
 @pytest.mark.parametrize("config", TRAINED)
-def test_a_config_that_trains_learns(config, spots, folder, tmp_path):
+def test_a_config_that_trains_learns(config, spots, make_folder, tmp_path):
     options = {"data.size": 48, "trainer.accelerator": "cpu", "trainer.default_root_dir": tmp_path}
-    # MKSIFT's descriptors do not say where they are, so the RNN gets textures.
-    options |= {"data.root": folder, "model.keypoints": 24} if "rnn" in config else {"data.root": spots}
+    options["data.root"] = spots
+    if "rnn" in config:  # MKSIFT ignores place and direction, so the RNN gets two kinds of texture.
+        options |= {"data.root": make_folder(tmp_path / "data", {"stripes": 70}), "model.keypoints": 24}
+        for n in range(70):
+            save(cloud(n, 48), tmp_path / f"data/clouds/{n}.png")
     options |= {"model.backbones.1.resolution": 48} if "squeezenet" in config else {}
     options |= {"trainer.max_epochs": 12} if "denception" in config else {}
     scores = scoring.test(fit(config, options | local_weights(config, tmp_path)) / "best.ckpt")
-    print(scores)
     assert scores["chance/balanced_accuracy"] <= 0.5
     assert scores["balanced_accuracy"] >= 0.85
     assert scores.get("network/balanced_accuracy", 1) >= 0.85

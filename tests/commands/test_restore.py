@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import stripes
-from pictures import save
+from pictures import save, stripes
 
 from medkin import UserError, load_model
 from medkin.commands import scoring

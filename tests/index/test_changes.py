@@ -70,6 +70,13 @@ def test_a_corrected_table_corrects_labels_and_patients_and_folders_do_not(root,
         )
 
 
+def test_a_table_of_a_few_items_leaves_the_others_labels(root, first_export, tmp_path):
+    folder = first_export()
+    (tmp_path / "t.csv").write_text("file,label\np0000_0.png,b\n")
+    items = export(folder, options={"data.table": tmp_path / "t.csv"}, append=True).items
+    assert "".join(items["label"]) == "b" + "a" * 7 + "b" * 8
+
+
 def test_appending_from_a_folder_above_or_below_changes_nothing(root, first_export, make_folder, tmp_path):
     folder = first_export()
     before = Index.open(folder).items

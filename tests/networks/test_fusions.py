@@ -79,11 +79,7 @@ def test_the_rnn_runs_outside_cudas_autocast(pretend_cuda):
     ("make", "cause"),
     [
         (lambda: Standardise({"a": 1}, clip=0), "clip=0"),
-        (lambda: WeightedSum({"a": 1, "b": 1}, 30), "weight=30"),
         (lambda: GatedFusion({"a": 1, "b": 1}, ["a"], group_dropout=1), "group_dropout=1"),
-        (lambda: GatedFusion({"a": 1}, ["a"], group_dropout=0.2), "`group_dropout` needs"),
-        (lambda: GatedFusion({"a": 1}, [], noise=2), "`noise` needs"),
-        (lambda: GatedFusion({"a": 1}, [], hidden=64), "`hidden`"),
         (lambda: Forest(0), "trees=0"),
         (lambda: SVM(0), "c=0"),
     ],

@@ -26,7 +26,8 @@ class Labelling:
     """Items with their annotations.
 
     Attributes:
-        items: The given columns, and `label`, `value`, `patient`, `split` and `column:<name>` for each input column.
+        items: The given columns, and `label`, `value`, `patient`, `split`, `column:<name>` for each input column,
+            and `has_row`, which is false where there are tables and none names the item.
         target: The target's name, for display.
         per_case: Whether the target labels whole volumes, not their slices.
         notes: What the user should know, a line each.
@@ -131,7 +132,7 @@ class Annotations:
             for what, chosen in counted.items()
             if chosen.any()
         ]
-        items = items[kept].reset_index(drop=True)
+        items = items.assign(has_row=has_row)[kept].reset_index(drop=True)
         return Labelling(items, target.name, target.regression, per_case, self._notes + notes + patient_notes(items))
 
     def _lacks(self, message: str) -> None:

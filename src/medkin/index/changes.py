@@ -50,11 +50,12 @@ def find_changes(indexed: pd.DataFrame, items: pd.DataFrame, root: Path, tabled:
     items = with_free_ids(items, ~stayed, indexed.drop(match[known & ~stayed]), root)
 
     # Folders name classes only as seen from the index's own root, and never overrule a table.
-    for column in ("label", "value", "split"):
-        told = items[column].notna().any() & (tabled | (same_root & (column == "split" or not was_tabled)))
-        if column == "split":
-            told &= items["split"].notna()
-        items[column] = items[column].mask(known & ~told, before[column])
+    described = items["has_row"].to_numpy() if tabled else same_root & (not was_tabled)
+    for column in ("label", "value"):
+        items[column] = items[column].mask(known & ~(described & items[column].notna().any()), before[column])
+    # Nothing that the index knows its model to have seen becomes a test item.
+    placed = items["split"].notna() & (before["split"].isna() | items["split"].ne("test"))
+    items["split"] = items["split"].mask(known & ~(placed & (tabled | same_root)), before["split"])
     was_named = before["known_patient"].eq(True)
     unnamed = known & (
         (was_named & (~items["known_patient"] | (was_tabled and not tabled))) | (stayed & ~items["known_patient"])

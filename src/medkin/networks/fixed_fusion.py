@@ -57,8 +57,6 @@ class WeightedSum(Fusion):
         super().__init__()
         if len(widths) != 2 or len(set(widths.values())) != 1:
             raise UserError(f"WeightedSum joins two branches of one width, not {widths}. Use Concatenate for these.")
-        if weight is not None and not 0 <= weight <= 1:
-            raise UserError(f"WeightedSum got weight={weight}: give the first branch's share, from 0 to 1.")
         self.names, self.width, self.sweep = list(widths), max(widths.values()), weight is None
         self.register_buffer("choice", torch.tensor(0.5 if weight is None else weight))
 

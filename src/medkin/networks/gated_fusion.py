@@ -15,7 +15,6 @@ from medkin.networks.som import som_weights
 GATE_SPEED = 10.0
 # A descriptor far outside its training range is cut to this many standard deviations.
 OUTLIER = 5.0
-HIDDEN, GROUP_DROPOUT, NOISE = 32, 0.5, 1.0
 
 
 class Gated(nn.Module):
@@ -57,11 +56,11 @@ class GatedFusion(Fusion):
         widths: dict[str, int],
         handcrafted: list[str],
         embedding: int = 128,
-        hidden: int = HIDDEN,
+        hidden: int = 32,
         som: bool = False,
         select: bool = False,
-        group_dropout: float = GROUP_DROPOUT,
-        noise: float = NOISE,
+        group_dropout: float = 0.5,
+        noise: float = 1.0,
     ) -> None:
         super().__init__()
         self.width, self.som, self.select, self.group_dropout = embedding, som, select, group_dropout
@@ -73,22 +72,17 @@ class GatedFusion(Fusion):
         self.bridge = Gated(hidden, embedding) if self.groups else None
         self.register_buffer("choice", torch.ones(len(self.groups)))
 
-    def refuse_idle_options(self) -> None:
+    def check_options(self) -> None:
         """This waits for `fit`, so that any checkpoint that was written still opens."""
         if not (min(self.width, self.hidden) >= 1 and 0 <= self.group_dropout < 1 and self.noise >= 0):
             raise UserError(
                 f"GatedFusion got embedding={self.width}, hidden={self.hidden}, group_dropout={self.group_dropout} and "
                 f"noise={self.noise}: give widths of at least 1, a share under 1, and nothing negative."
             )
-        if not self.groups and self.hidden != HIDDEN:
-            raise UserError("GatedFusion's `hidden` is the descriptors' stage, and the model has none. Leave it out.")
-        for name, default in (("group_dropout", GROUP_DROPOUT), ("noise", NOISE)):
-            if not (self.groups and self.deep) and getattr(self, name) not in (0, default):
-                raise UserError(f"GatedFusion's `{name}` needs both descriptors and a backbone. Leave it out.")
 
     @torch.no_grad()
     def fit(self, inputs: Features, labels: Tensor | None = None) -> None:
-        self.refuse_idle_options()
+        self.check_options()
         for name, scaler in zip(self.groups, self.scalers, strict=True):
             scaler.fit(inputs[name])
         if self.som and self.groups:

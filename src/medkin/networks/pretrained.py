@@ -47,8 +47,6 @@ class Pretrained(nn.Module):
         size: int = 224,
     ) -> None:
         super().__init__()
-        if frozen_stages < 0:
-            raise UserError(f"{name} got frozen_stages={frozen_stages}: give 0 or more.")
         if resolution is not None and resolution < 0:
             raise UserError(f"{name} got resolution={resolution}: give a side in pixels, or null for the images' own.")
         self.name = name.removeprefix("hf-hub:").removeprefix("timm/")
@@ -98,6 +96,8 @@ class Pretrained(nn.Module):
 
     def refuse_idle_options(self) -> None:
         """This waits for a first run, so that any checkpoint that was written still opens."""
+        if self.frozen_stages < 0:
+            raise UserError(f"{self.name} got frozen_stages={self.frozen_stages}: give 0 or more.")
         if self.frozen_stages > (stages := len(getattr(self.network, "feature_info", []))):
             raise UserError(
                 f"{self.name} has {stages} stages, so frozen_stages={self.frozen_stages} is too many. "

@@ -256,3 +256,9 @@ class Classifier(L.LightningModule):
         if self.checkpoint is None:
             check_contents(checkpoint, (), "The checkpoint")
             self.adopt(Checkpoint.from_contents(checkpoint))
+        # Format 1 went on training a transformer's class token and positions ahead of its frozen stages.
+        groups = [group for state in checkpoint.get("optimizer_states", []) for group in state["param_groups"]]
+        trained = sum(parameter.requires_grad for parameter in self.model.parameters())
+        if groups and sum(len(group["params"]) for group in groups) != trained:
+            say("This checkpoint trained parameters that are now frozen, so the optimiser starts afresh.")
+            checkpoint["optimizer_states"] = []

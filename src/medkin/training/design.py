@@ -37,11 +37,13 @@ def refuse_telling_masks(items: pd.DataFrame) -> None:
 def mask_notes(recipe: Recipe, items: pd.DataFrame) -> list[str]:
     if not recipe.masked:
         return ["Only descriptors read masks, so the table's go unused."] if items["has_region"].notna().any() else []
+    notes = ["The data's masks take the place of the model's own region."] if recipe.parts["region"] else []
     if (empty := items["has_region"].eq(False)).any():
         return [
-            f"{empty.sum():,} items have an empty mask, and so nothing to describe: {listing(items['id'][empty], 3)}."
+            *notes,
+            f"{empty.sum():,} items have an empty mask, and so nothing to describe: {listing(items['id'][empty], 3)}.",
         ]
-    return []
+    return notes
 
 
 def write_recipe(design: dict[str, Any], data: DataModule) -> Recipe:
