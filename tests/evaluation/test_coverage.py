@@ -118,6 +118,7 @@ def simulate(kind, study, runs):
         (regression, Study(10, True, "three", 0)),
         (retrieval, Study(30, False, "even", 2)),
         (fixed_gallery, Study(4, True, "even", 3.5)),
+        (fixed_gallery, Study(30, False, "rare", 1.5)),
         (paired, Study(10, False, "even", 3.5)),
     ],
     ids=lambda value: getattr(value, "__name__", None) or "-".join(map(str, value)),

@@ -51,7 +51,8 @@ class OutOfFold:
     def bases(self) -> dict[str, Basis]:
         pooled = self.pooled()
         ceilings = {PRECISION: torch.cat(self.precisions["ceiling/"])} if self.classes else {}
-        return head_bases(pooled, self.classes) | query_bases(ceilings, patient_codes(pooled.items), mutual=True)
+        retrieval = query_bases(self._precisions(""), ceilings, patient_codes(pooled.items), mutual=True)
+        return head_bases(pooled, self.classes) | retrieval
 
     def scores(self) -> Scores:
         """The pooled scores with their intervals and `chance/`, and their `fold_mean/` and `fold_std/` over folds."""

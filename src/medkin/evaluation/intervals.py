@@ -27,12 +27,14 @@ class Basis(NamedTuple):
         patients: The effective number of patients behind the score, () or (C,).
         least, most: The score's range.
         reach: How many times further a patient moves the score than reweighting their own items shows.
+        short: If given, the effective number of patients who fall short of `most`, which then serves the high end.
     """
 
     patients: Tensor
     least: float = 0.0
     most: float = 1.0
     reach: float = 1.0
+    short: Tensor | None = None
 
     def less(self, other: "Basis") -> "Basis":
         """The basis of the difference of two scores of the same items."""
@@ -83,15 +85,24 @@ def estimate(statistics: Statistics, patients: Tensor, bases: Mapping[str, Basis
 
 
 def _ends(observed: Tensor, draws: Tensor, basis: Basis) -> tuple[float, float]:
-    from scipy.special import betaincinv
-
     present = observed.isfinite().reshape(-1)
     values, parts = (side.reshape(len(side), -1)[:, present].numpy() for side in (observed, draws))
     parts = (values + basis.reach * (parts - values)).clip(basis.least, basis.most)
-    patients = basis.patients.reshape(-1)[present].clamp_min(1).numpy() / basis.reach
-    # The classes share the extra patient, and the rarest, of which least is known, gets the most.
+
+    def extra(patients: Tensor) -> np.ndarray:
+        return _extra_weights(patients.reshape(-1)[present].clamp_min(1).numpy() / basis.reach)
+
+    down = extra(basis.patients)
+    up = down if basis.short is None else extra(basis.short.minimum(basis.patients))
+    low = np.quantile((parts + down * (basis.least - parts)).mean(1), 0.025)
+    high = np.quantile((parts + up * (basis.most - parts)).mean(1), 0.975)
+    return max(basis.least, float(low)), min(basis.most, float(high))
+
+
+def _extra_weights(patients: np.ndarray) -> np.ndarray:
+    """(DRAWS, C): the extra patient's part of each class's weight. The rarest class, least known, gets most of them."""
+    from scipy.special import betaincinv
+
     shares = (1 / patients) / (1 / patients).sum()
     levels = np.random.default_rng(1).permuted(np.linspace(np.zeros_like(shares), 1, DRAWS), axis=0)
-    extra = betaincinv(shares, patients, levels)  # The extra patient's part of all the weight, in each draw.
-    low, high = ((parts + extra * (end - parts)).mean(1) for end in (basis.least, basis.most))
-    return max(basis.least, float(np.quantile(low, 0.025))), min(basis.most, float(np.quantile(high, 0.975)))
+    return betaincinv(shares, patients, levels)

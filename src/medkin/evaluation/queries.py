@@ -29,12 +29,19 @@ def sample_queries(labels: Tensor) -> tuple[Tensor, Tensor]:
     return rows[chosen], (sizes.double() / classes[chosen].bincount(minlength=len(sizes)))[classes[chosen]]
 
 
-def query_bases(ceilings: Mapping[str, Tensor], patients: Tensor, mutual: bool) -> dict[str, Basis]:
-    """The basis of each score's mean, from each query's ceiling. `mutual` queries are in the gallery too."""
-    bases, most = {}, estimate(means(ceilings), patients)
-    for name, tops in ceilings.items():
-        reach = MUTUAL_MAP_REACH if name.endswith(("map", "map@r")) else MUTUAL_REACH
-        # A query with a higher ceiling can move the mean further, as one of a rare class does in recall.
-        count = effective_count(patients, tops.nan_to_num())
-        bases[name] = Basis(count, most=most[name], reach=reach if mutual else 1.0)
+def query_bases(
+    values: Mapping[str, Tensor], ceilings: Mapping[str, Tensor], patients: Tensor, mutual: bool
+) -> dict[str, Basis]:
+    """The basis of each score's mean, from each query's value and ceiling. `mutual` queries are in the gallery too."""
+    bases = {}
+    for name, found in values.items():
+        score = name.rpartition("/")[2]
+        reach = MUTUAL_MAP_REACH if score in ("map", "map@r") else MUTUAL_REACH
+        most = estimate(means({score: ceilings[score]}), patients)[score]
+        # A query of a rare class has a high ceiling in recall, so a few patients can hold most of the room.
+        count, short = (
+            effective_count(patients, room.nan_to_num().clamp_min(0))
+            for room in (ceilings[score], ceilings[score] - found)
+        )
+        bases[name] = Basis(count, 0.0, most, reach if mutual else 1.0, short)
     return bases

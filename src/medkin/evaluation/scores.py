@@ -63,7 +63,7 @@ def retrieval_scores(
     bases = None
     if thorough:
         mutual = gallery.patients is None or bool(torch.isin(patients, gallery.patients.cpu()).any())
-        bases = query_bases({name: ceiling[name.rpartition("/")[2]] for name in values}, patients, mutual)
+        bases = query_bases(values, ceiling, patients, mutual)
     scores = estimate(lambda drawn: means(values)(drawn * weights), patients, bases)
     for prefix, limit in (("chance/", chance), ("ceiling/", ceiling)):
         scores |= {prefix + name: mean.item() for name, mean in means(limit)(weights[None]).items()}

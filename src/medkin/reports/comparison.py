@@ -57,8 +57,6 @@ def retrieval_tables(outputs: Outputs, own: Ranking, device: torch.device) -> Ta
     chance, ceiling = (
         {name: v.cpu() for name, v in limit.items()} for limit in score_limits(queries, gallery, DEPTHS, full=True)
     )
-    bases = query_bases({name: ceiling[name] for name in SUMMARY}, patients, mutual=True)
-    bases["gain@10"] = bases["precision@10"].less(bases["precision@10"])
     by_chance = {f"chance/{name}": v for name, v in chance.items()}
     limits = {"chance": chance["precision@10"], "ceiling@10": ceiling["precision@10"]}
     limits |= {f"chance/{name}": chance[name] for name in SUMMARY}
@@ -70,7 +68,10 @@ def retrieval_tables(outputs: Outputs, own: Ranking, device: torch.device) -> Ta
     for ranking in progress(rankings_beside(own, MEASURES), "Ranking"):
         found = {name: v.cpu() for name, v in score_queries(ranking, queries, gallery, DEPTHS, full=True).items()}
         baseline = found["precision@10"] if baseline is None else baseline
-        values = {name: found[name] for name in SUMMARY} | {"gain@10": found["precision@10"] - baseline}
+        values = {name: found[name] for name in SUMMARY}
+        bases = query_bases(values, ceiling, patients, mutual=True)
+        values["gain@10"] = found["precision@10"] - baseline
+        bases["gain@10"] = bases["precision@10"].less(bases["precision@10"])
         scores, measure = estimate(means(values), patients, bases), {"measure": ranking.name}
         if ranking == own:  # Its gain over itself is no estimate.
             scores |= {"gain@10_low": np.nan, "gain@10_high": np.nan}
