@@ -16,7 +16,7 @@ from medkin.reports.comparison import Tables, head_tables, map_table, query_rows
 from medkin.reports.gallery import indexed_pictures
 from medkin.reports.page import Section, render
 from medkin.reports.sheets import example_sheet
-from medkin.reports.summary import caveat_lines, figure, interval, plain_table
+from medkin.reports.summary import caveat_lines, comparison_table
 from medkin.spreadsheet import write_table
 
 
@@ -115,11 +115,7 @@ def compare(index: str | Path | Sequence[str | Path], output: str | Path, querie
     page.write(partial(write_text, render(sections, notes)))
 
     if "summary" in tables:
-        table = plain_table("index", "measure", "P@5", "P@10", "95% interval", "mAP", "chance")
-        for row in tables["summary"].to_dict("records"):
-            values = [figure(row[name]) for name in ("precision@5", "precision@10", "map", "chance")]
-            table.add_row(row["index"], row["measure"], *values[:2], interval(row, "precision@10"), *values[2:])
-        say(table)
+        say(comparison_table(tables["summary"].to_dict("records")))
     for line in [*notes, f"Wrote {folder / 'report.html'}, with its tables beside it."]:
         say(line)
     return tables

@@ -101,7 +101,7 @@ def copy_notes(items: pd.DataFrame) -> list[str]:
     if copies.empty:
         return []
     return [
-        f"Copies of another item, which share its split and are never its hits: {len(copies):,} ({listing(copies, 3)})."
+        f"Copies of another item, never its hits nor used in another split: {len(copies):,} ({listing(copies, 3)})."
     ]
 
 
