@@ -78,6 +78,7 @@ def test_a_config_runs_end_to_end(config, folder, device, tmp_path):
         described = onnx(run / "best.ckpt", tmp_path / "model.onnx")
         assert (list(described["inputs"]), described["outputs"]) == PORTABLE[config]
         assert described["parity_gap"] < 1e-4
+        assert b"model.py" not in (tmp_path / "model.onnx").read_bytes()
 
 
 @pytest.fixture(scope="module")

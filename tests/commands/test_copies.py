@@ -12,6 +12,7 @@ from medkin.commands import scoring
 from medkin.commands.compare import compare
 from medkin.commands.export import export
 from medkin.commands.fit import fit
+from medkin.commands.predict import predict
 
 CONFIG = "denception_descriptors.yaml"
 
@@ -58,7 +59,7 @@ def test_a_resized_copy_across_a_given_split_is_left_out_of_training(tmp_path):
 def test_converted_images_are_scored_on_the_runs_test_items_alone(run, change, renamed, cli, tmp_path):
     split = pd.read_csv(run / "split.csv")
     for n, (name, label) in enumerate(zip(split["id"], split["label"], strict=True)):
-        place = f"{label}/x{n}.jpg" if renamed else name.replace(".png", ".jpg")
+        place = f"{label}/x{n}.jpg" if renamed else name.replace(".png", ".jpg").replace("/", "/images/")
         save(change(Image.open(run.parents[1] / "data" / name)), tmp_path / "converted" / place)
     assert cli("predict", "--ckpt_path", run / "best.ckpt", "--data.root", "converted", "--output", "p.csv").code == 0
     told = pd.read_csv("p.csv")["split"]
@@ -97,3 +98,24 @@ def test_copies_that_join_an_index_later_are_no_hits_either(tmp_path):
         path.unlink()
     export(tmp_path / "index", options={"data.root": later}, append=True)
     assert compare(tmp_path / "index", tmp_path / "report")["summary"]["chance"][0] == pytest.approx(22 / 46)
+
+
+def test_patients_that_are_named_only_later_show_the_runs_own_leaks(run, cli, tmp_path):
+    split = pd.read_csv(run / "split.csv")
+    tested, trained = split.index[split["split"] == "test"], split.index[split["split"] == "train"]
+    split["patient"] = [f"p{n}" for n in split.index]
+    split.loc[tested[:5], "patient"] = split["patient"][trained[0]].upper()
+    split[["id", "label", "patient"]].to_csv("t.csv", index=False)
+    outcome = cli("test", "--ckpt_path", run / "best.ckpt", "--data.table", "t.csv")
+    assert f"own {len(tested) - 5} test items. Another 5 prove to share a patient" in outcome.out
+
+
+def test_real_scans_that_were_shrunk_roughly_and_renamed_are_not_scored_as_new(shared, tmp_path):
+    for n, path in enumerate(sorted(shared.glob("oct/*/*"))[::7]):
+        scan = Image.open(save(Image.open(path), tmp_path / "data" / "ab"[n % 2] / f"{n}.png"))
+        save(scan.resize((96, 96), Image.Resampling.NEAREST), tmp_path / "small" / "ab"[n % 2] / f"x{n}y.png")
+    run = fitted(tmp_path / "data")
+    told = predict(run / "best.ckpt", {"data.root": tmp_path / "small"})
+    unseen = told["id"][told["split"].isna() | (told["split"] == "test")].str.replace("[xy]", "", regex=True)
+    assert len(unseen) > 8
+    assert set(pd.read_csv(run / "split.csv").set_index("id")["split"][unseen]) == {"test"}

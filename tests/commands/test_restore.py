@@ -80,6 +80,23 @@ def test_class_names_match_however_they_are_typed(make_folder, cli, tmp_path):
     assert scoring.test(best, mapped)["f1"] == before["f1"]
 
 
+def test_a_label_map_acts_once_and_never_halfway_through_a_run(make_folder, cli, tmp_path):
+    files = sorted(make_folder(tmp_path / "data", {"0": 12, "1": 12}).glob("*/*"))
+    pd.DataFrame({"file": files, "label": [path.parent.name for path in files]}).to_csv("t.csv", index=False)
+    options = {"data.root": "data", "data.table": "t.csv", "data.size": 32, "data.label_map": "{0: 1, 1: 0}"}
+    run = fit("vesselness_forest.yaml", options)
+    testing = ("test", "--ckpt_path", run / "best.ckpt")
+    assert "already renamed" in cli(*testing, "--data.table", run / "split.csv").refusal()
+    assert "label_map" in cli("fit", "--ckpt_path", run / "last.ckpt", "--data.label_map", "{}").refusal()
+    moved = {"data.root": shutil.copytree("data", "moved")}
+    accuracy = scoring.test(run / "best.ckpt")["accuracy"]
+    assert scoring.test(run / "best.ckpt", moved)["accuracy"] == accuracy > 0.5
+    assert scoring.test(run / "best.ckpt", moved | {"data.label_map": {}})["accuracy"] == 1 - accuracy
+    for old, new in ("0x", "10", "x1"):
+        (tmp_path / "moved" / old).rename(tmp_path / "moved" / new)
+    assert "though their folders say otherwise" in cli(*testing, options=moved).out
+
+
 @pytest.fixture(scope="module")
 def clinic(tmp_path_factory):
     """A run of a model that votes, on numbered patients whose labels come from a table."""

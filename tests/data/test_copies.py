@@ -72,9 +72,9 @@ def test_a_slow_film_does_not_chain_but_its_frames_keep_their_copies():
 
 def test_look_alikes_cost_a_bounded_number_of_comparisons(monkeypatch):
     seen, compare = [], copies.are_copies
-    monkeypatch.setattr(copies, "are_copies", lambda one, other: seen.append(len(one)) or compare(one, other))
+    monkeypatch.setattr(copies, "are_copies", lambda one, *rest: seen.append(len(one)) or compare(one, *rest))
     find_copies(items_of(noise(1) * 5000))
-    assert 0 < sum(seen) <= 8 * 5000
+    assert 0 < sum(seen) <= 2 * 8 * 5000
 
 
 def patients_with(pictures):
@@ -105,3 +105,11 @@ def test_real_scans_are_copies_only_where_they_are(shared):
     assert read_catalogue(DataOptions(str(shared / "orl"), size=8)).items["copy"].is_unique
     eyes = read_catalogue(DataOptions(str(shared / "fundus"), size=8)).items
     assert list(eyes["id"][eyes["copy"].duplicated(keep=False)]) == ["images/1109_right.jpg", "images/1166_right.jpg"]
+
+
+@pytest.mark.parametrize(("side", "least"), [(224, 0.97), (128, 0.9)])
+def test_speckled_scans_resized_without_antialiasing_are_found(side, least, shared):
+    scans = [Image.open(path).convert("L") for path in sorted(shared.glob("oct/*/*"))[::5]]
+    found = find_copies(items_of(scans + [scan.resize((side, side), Image.Resampling.NEAREST) for scan in scans]))
+    assert found[:100].is_unique
+    assert (found[:100].to_numpy() == found[100:].to_numpy()).mean() >= least

@@ -96,4 +96,6 @@ def test_a_history_knows_renamed_items_and_their_patients():
     found = history.recognise(later)
     assert list(found["split"]) == ["train", "train", "test", "excluded", "excluded", "test"]
     assert list(found["own"]) == [True, True, True, False, False, False]
+    shouted = history.recognise(items_of(["A", "Z"], [*"xx"], ["test"] * 2, [*"78"]))
+    assert shouted[["patient", "split"]].to_numpy().tolist() == [["a", "excluded"], ["Z", "test"]]
     assert found["patient"][0] == found["patient"][1] != found["patient"][2]

@@ -4,6 +4,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,6 +93,19 @@ def test_a_moved_data_folder_moves_the_paths(root, first_export, tmp_path):
     assert list(items["path"]) == [str(tmp_path / "moved" / name) for name in items["id"]]
 
 
+def test_a_volume_that_is_replaced_by_a_shorter_one_leaves_no_old_slices(root, first_export, capsys):
+    def write(slices):
+        values = np.random.default_rng(slices).uniform(1, 9, (12, 12, slices)).astype("f4")
+        nibabel.save(nibabel.Nifti1Image(values, np.diag([-1, -1, 1, 1])), root / "a/volume.nii")
+
+    write(6)
+    folder = first_export()
+    write(3)
+    for _ in range(2):
+        assert export(folder, append=True).items["case"].value_counts()["a/volume.nii"] == 3
+    assert "cannot tell" not in capsys.readouterr().out
+
+
 def test_a_corrected_mask_is_embedded_again(root, first_export):
     mask = np.zeros((40, 48), "u1")
     mask[:20] = 1
@@ -144,7 +158,8 @@ def test_no_file_is_mapped_when_it_is_renamed(root, make_folder, tmp_path, monke
 
     def watched(move):
         def patched(path, target):
-            mapped.append(str(folder) in Path("/proc/self/maps").read_text())
+            if folder in path.parents:
+                mapped.append(str(folder) in Path("/proc/self/maps").read_text())
             return move(path, target)
 
         return patched

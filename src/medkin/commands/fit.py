@@ -89,15 +89,13 @@ def same_split(restored: Restored, device: torch.device, origin: Path) -> Catalo
             "Resume from the run's own folder, or start a new run."
         )
     items = catalogue.items
-    if lost := history.count(*SPLITS) - int((items["own"] & items["split"].isin(SPLITS)).sum()):
+    if lost := history.count(*SPLITS) - int(items["run_split"].isin(SPLITS).sum()):
         raise UserError(f"{lost:,} items of {origin}'s run are gone or changed. Restore them, or start a new run.")
     new = items["id"][~items["own"] & items["label"].notna()]
     notes = [f"Resuming {origin} with its own split."]
     if len(new):
         notes.append(f"{len(new):,} items are not of that run, and so not used: {listing(new, 3)}.")
-    return replace(
-        catalogue, items=items.assign(split=items["split"].where(items["own"])), notes=catalogue.notes + notes
-    )
+    return replace(catalogue, items=items.assign(split=items["run_split"]), notes=catalogue.notes + notes)
 
 
 def report(run: Run, data: DataModule) -> None:

@@ -119,14 +119,17 @@ def save(portable: Portable, ckpt_path: object, path: Path) -> float:
         names: dict[str, Any] = {"input_names": portable.inputs, "output_names": portable.outputs}
         shapes = ((batch,) * len(portable.inputs),)
         try:
-            torch.onnx.export(
-                portable, portable.example(2), draft, dynamic_shapes=shapes, external_data=False, verbose=False, **names
+            program: Any = torch.onnx.export(
+                portable, portable.example(2), dynamic_shapes=shapes, verbose=False, **names
             )
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise UserError(
                 f"A part of {ckpt_path} has no ONNX form ({cause:.160}). Use load_model in Python."
             ) from error
+        for node in program.model.graph.all_nodes():
+            node.metadata_props.clear()  # Stack traces, with this machine's paths.
+        program.save(draft, external_data=False)
         gap = parity_gap(portable, draft)
         if not gap <= TOLERANCE:
             raise UserError(

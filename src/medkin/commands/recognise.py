@@ -6,6 +6,7 @@ import pandas as pd
 import torch
 
 from medkin.commands.restore import Restored
+from medkin.console import listing
 from medkin.data.catalogue import Catalogue, read_catalogue
 from medkin.data.cells import class_key
 from medkin.data.history import History, split_digest
@@ -32,8 +33,18 @@ def read_known(
         again = items.assign(split=assign_splits(items, catalogue.options)[0])
         history = History.of(again) if split_digest(again) == checkpoint.split_digest else None
     if history is None:
-        return replace(catalogue, items=items.assign(own=False), notes=[*catalogue.notes, NO_RECORD]), None
-    return replace(catalogue, items=history.recognise(items, relabel=not catalogue.options.tables)), history
+        return replace(
+            catalogue, items=items.assign(own=False, run_split=None), notes=[*catalogue.notes, NO_RECORD]
+        ), None
+    known, notes = history.recognise(items, relabel=not catalogue.options.tables), catalogue.notes
+    overruled = items["label"].isin(checkpoint.model.recipe.classes) & known["label"].ne(items["label"])
+    if overruled.any():
+        notes = [
+            *notes,
+            f"{overruled.sum():,} items keep the labels that the run's table gave, though their folders say otherwise "
+            f"({listing(items['id'][overruled], 3)}). Give --data.table to correct them.",
+        ]
+    return replace(catalogue, items=known, notes=notes), history
 
 
 def as_known(labels: pd.Series, classes: list[str]) -> pd.Series:

@@ -26,6 +26,9 @@ KEPT = (
 TABLE_OPTIONS = ("id_column", "label_column", "patient_column", "split_column", "mask_column")
 # What the weights were fitted to, and what acts only while they are being trained.
 SETTLED = tuple(f"data.{name}" for name in (*PREPARATION, "columns"))
+# What the labels mean, which a run cannot change halfway.
+LABELLING = tuple(f"data.{name}" for name in ("target", "label_column", "label_map", "classes", "task"))
+SPLITTING = tuple(f"data.{name}" for name in ("split_seed", "val_share", "test_share"))
 FOR_TRAINING = (
     *("epochs", "lr", "backbone_lr_scale", "weight_decay"),
     *("contrastive", "augmentation", "flip", "start_size"),
@@ -102,8 +105,11 @@ def refuse_changes(stored: Settings, settings: Settings, explicit: Pairs, origin
         return (side.data if section == "data" else side.model.get("init_args", {})).get(name)
 
     for key in dict.fromkeys(key.rstrip("+") for key, _ in explicit):
-        fixed = key in SETTLED or (not resuming and key.removeprefix("model.") in FOR_TRAINING)
-        if fixed and value(settings, key) != value(stored, key):
+        if value(settings, key) == value(stored, key):
+            continue
+        if key in SPLITTING:
+            say(f"The run's own split holds, whatever --{key} is.")
+        if key in SETTLED or (key in LABELLING if resuming else key.removeprefix("model.") in FOR_TRAINING):
             raise UserError(
                 f"{origin} was fitted with --{key} {value(stored, key)}, which its weights rest on. "
                 "Leave the option out, or fit a new model."
@@ -154,6 +160,18 @@ def with_options(
         raise UserError(
             f"{origin} is not in the folder of a run of yours, which would say where its data is. "
             "Give --data.root, and any --data.table."
+        )
+    label_map, other_tables = recipe.options.label_map, settings.options.tables != stored.options.tables
+    swaps = any(label_map.get(new or "", new) != new for new in label_map.values())
+    if swaps and settings.options.tables and other_tables and "data.label_map" not in dict(pairs):
+        raise UserError(
+            f"{origin} was fitted with --data.label_map {label_map}, which would spoil labels that are already "
+            "renamed. Give it again for this table, or --data.label_map '{}'."
+        )
+    if record.history and any(stored.data[name] != settings.data[name] for name in ("target", "label_map")):
+        # The run's own labels are not the ones asked for.
+        record = replace(
+            record, history=replace(record.history, rows=record.history.rows.assign(label=None, value=None))
         )
     masks = [key for key in ("data.mask_pattern", "data.mask_column") if dict(explicit).get(key)]
     if masks and not recipe.masked:

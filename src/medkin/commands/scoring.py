@@ -42,11 +42,16 @@ def announce(title: str, scores: Scores, facts: dict[str, bool]) -> None:
 
 def choose_items(items: pd.DataFrame, history: History | None, split: str) -> tuple[pd.DataFrame, str]:
     """The items to score, from those that `history` has recognised, and a line that says which they are."""
-    own, expected = items["own"] & (items["split"] == split), history.count(split) if history else 0
+    own, expected = items["run_split"] == split, history.count(split) if history else 0
     named = items["named_split"]
     if own.sum() > expected / 2:
-        missing = f" The other {expected - own.sum():,} are not in this data." * int(own.sum() < expected)
-        return items[own], f"Scoring the run's own {own.sum():,} {split} items.{missing}"
+        sound = own & (items["split"] == split)
+        line = f"Scoring the run's own {sound.sum():,} {split} items."
+        if leaked := own.sum() - sound.sum():
+            line += f" Another {leaked:,} prove to share a patient or picture with training or validation."
+        if absent := expected - own.sum():
+            line += f" The other {absent:,} were not found in this data."
+        return items[sound], line
     wanted = named == split if (named == split).any() else pd.Series(True, items.index)
     seen = (items["own"] & items["split"].isin(SEEN)) | (items["split"] == EXCLUDED)
     which = "every item" if wanted.all() else f"the {split} split that the data names"

@@ -36,7 +36,9 @@ def fit_columns(training_items: pd.DataFrame) -> Coding:
             coding[name] = {"mean": float(numbers.mean()), "deviation": float(numbers.std(ddof=0)) or 1.0}
             continue
         shares = cells.map(spelling).value_counts(normalize=True).sort_index()
-        if len(shares) > MAX_CATEGORIES or len(shares) == len(cells) > 4:
+        # One category a patient is an identifier, which the checkpoint would then list.
+        people = cases["patient"][cells.index].nunique() if "patient" in cases else len(cells)
+        if len(shares) > MAX_CATEGORIES or len(shares) >= people > 4:
             raise UserError(
                 f"--data.columns {name} has {len(shares):,} categories in {len(cells):,} training cases, too many to "
                 f"learn from. Group them into at most {MAX_CATEGORIES} that recur, or leave it out."

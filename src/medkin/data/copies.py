@@ -5,10 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from medkin.data.sketch import MIN_COSINE, are_copies, directions, unpack
+from medkin.data.sketch import FREQUENCY, LOOSE, STRICT, are_copies, differ_in_size, directions, unpack
 
 # Up to ALL_PAIRS pictures are all compared. More are sorted by each of several hashes, and compared in blocks.
 ALL_PAIRS, HASHES, BITS, BLOCK = 4096, 8, 24, 256
+# A resized pair that is only loosely alike must be this much closer than either is to its third-nearest picture.
+STANDS_OUT = 0.2
 # More versions of one picture than this, or than this share of the data, are a family of look-alikes or a chain.
 MOST_VERSIONS, MOST_VERSIONS_SHARE, FEW = 50, 0.2, 3
 # Patients that copies would tie to more than this share of the pictures share a placeholder, or form a chain.
@@ -26,7 +28,7 @@ def find_copies(items: pd.DataFrame, out_of: int = 0) -> pd.Series:
     one, other, distances = _alike(unpack(firsts["sketch"].iloc[sketched]), pd.factorize(firsts["case"])[0][sketched])
     one, other = sketched[one], sketched[other]
     most = np.clip(MOST_VERSIONS_SHARE * (out_of or len(digests)), FEW, MOST_VERSIONS)
-    limit = 1 - MIN_COSINE
+    limit = 1 - STRICT.cosine
     while True:
         least = _least_connected(len(digests), one, other)
         crowded = np.bincount(least)[least[one]] > most
@@ -54,12 +56,20 @@ def candidates(among: pd.Series, sketches: pd.Series) -> np.ndarray:
     """Which sketches of `among` could be copies of any of `sketches`: a quick sieve where those are few."""
     if len(sketches) > ALL_PAIRS:
         return np.ones(len(among), bool)
-    wanted, close = directions(unpack(sketches.dropna())), np.zeros(len(among), bool)
-    sketched = np.flatnonzero(among.notna())
-    for start in range(0, len(sketched), ALL_PAIRS):
-        rows = sketched[start : start + ALL_PAIRS]
-        close[rows] = (directions(unpack(among.iloc[rows].tolist())) @ wanted.T >= MIN_COSINE).any(1)
-    return close
+    return nearest(among, sketches)[1] >= LOOSE.cosine
+
+
+def nearest(sketches: pd.Series, others: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """For each sketch, the place of the closest of the others, and their cosine. A flat picture's is 0."""
+    places, cosines = np.zeros(len(sketches), int), np.zeros(len(sketches))
+    asked, known = np.flatnonzero(sketches.notna()), np.flatnonzero(others.notna())
+    if len(known):
+        theirs = directions(unpack(others.iloc[known].tolist()))
+        step = max(1, min(ALL_PAIRS, ALL_PAIRS**2 // len(known)))
+        for rows in (asked[start : start + step] for start in range(0, len(asked), step)):
+            tile = directions(unpack(sketches.iloc[rows].tolist())) @ theirs.T
+            places[rows], cosines[rows] = known[tile.argmax(1)], tile.max(1)
+    return places, cosines
 
 
 def _least_connected(count: int, one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -78,13 +88,16 @@ def _alike(packed: np.ndarray, cases: np.ndarray) -> tuple[np.ndarray, np.ndarra
     pairs = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
     for rows in _blocks(packed):
         vectors = directions(packed[rows])
-        cosines = vectors @ vectors.T
-        cosines *= np.tri(len(rows), k=-1, dtype=bool) & (cases[rows, None] != cases[rows])
-        best = cosines.max(1)
-        if len(one := np.flatnonzero(best >= MIN_COSINE)):
-            other = cosines[one].argmax(1)
-            same = are_copies(vectors[one], vectors[other])
-            pairs.append((rows[one[same]], rows[other[same]], 1 - best[one[same]]))
+        cosines = (vectors @ vectors.T) * (cases[rows, None] != cases[rows])
+        closest = np.tril(cosines).argmax(1)
+        distances = 1 - cosines[np.arange(len(rows)), closest]
+        if len(one := np.flatnonzero(distances <= 1 - LOOSE.cosine)):
+            other, sides = closest[one], (vectors[one], vectors[closest[one]])
+            third = np.maximum(*(np.sort(cosines[side])[:, -3:][:, 0] for side in (one, other)))
+            stands_out = distances[one] <= STANDS_OUT * (1 - third)
+            resized = differ_in_size(packed[rows[one]], packed[rows[other]])
+            same = are_copies(*sides, STRICT) | (resized & stands_out & are_copies(*sides, LOOSE))
+            pairs.append((rows[one[same]], rows[other[same]], distances[one[same]]))
     one, other, distances = map(np.concatenate, zip(*pairs, strict=True))
     return one, other, distances
 
@@ -94,7 +107,7 @@ def _blocks(packed: np.ndarray) -> Iterator[np.ndarray]:
     if count <= ALL_PAIRS:
         yield from [np.arange(count)] if count else []
         return
-    planes = np.random.default_rng(0).standard_normal((packed.shape[1], HASHES * BITS), np.float32)
+    planes = np.random.default_rng(0).standard_normal((len(FREQUENCY), HASHES * BITS), np.float32)
     # Scans of one organ all point the same way, so planes through the origin would not part them.
     centre = directions(packed[:: count // ALL_PAIRS]).mean(0)
     parts = np.array_split(packed, count // ALL_PAIRS)

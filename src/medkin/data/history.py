@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medkin.data.copies import candidates, find_copies, tie_patients
-from medkin.data.membership import among
+from medkin.data.copies import candidates, find_copies, nearest, tie_patients
+from medkin.data.membership import among, as_spelled
 from medkin.data.sketch import directions, unpack
 from medkin.data.splits import EXCLUDED
 from medkin.user import digest
 
 TEXT = ("id", "case", "pixels", "sketch", "patient", "split", "label")
 SEEN = ("train", "val")
+# Once this share of the strange pictures prove to be the run's, the rest are too if they have this cosine with one.
+CONVERTED_SHARE, CONVERTED_COSINE = 0.1, 0.8
 SUFFIXES = ("", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".PNG", ".JPG", ".JPEG", ".TIF", ".DCM")
 
 
@@ -68,7 +70,8 @@ class History:
 
         `split` is the run's own for an item that it had, even if that has been renamed, re-encoded or resized. A new
         item that shares a picture or a patient with training or validation is excluded, and so is a further copy of a
-        test item; `own` tells which is which. Patients that the run knew, and this data does not name, come back.
+        test item; `own` and `run_split` tell which is which. Patients that the run knew come back where this data
+        names none.
 
         Args:
             relabel: The data comes without the run's tables, so its own items take their labels from here.
@@ -84,47 +87,59 @@ class History:
             familiar[found.index] |= among(found["copy"], copied["copy"])
             pair_off(found, copied, ["copy", "stem"], match)
             pair_off(found, copied, ["copy"], match)
-            familiar |= self.reworked(items, match)
+            familiar |= self.namesakes(items, match)
+            if (match[found.index] >= 0).sum() >= max(3, CONVERTED_SHARE * len(found)):
+                familiar |= self.leftovers(items, match)
 
         then, own = recorded.reindex(match).set_axis(items.index), match >= 0
-        seen = recorded["patient"][recorded["split"].isin(SEEN)]
-        familiar |= among(self.coded(items["patient"].where(items["known_patient"])), seen)
-        split = then["split"].astype(object).where(own, items["split"].astype(object).mask(familiar, EXCLUDED))
         for column in ("label", "value"):
             if relabel and recorded[column].notna().any():
                 given = then[column].astype(object).where(then[column].notna(), None)
                 items = items.assign(**{column: items[column].mask(own, given).astype(items[column].dtype)})
-        forgotten = ~items["known_patient"] & then["patient"].notna()
+        named = items["known_patient"]
+        forgotten = ~named & then["patient"].notna()
         names = ("patient-" if self.salt else "") + then["patient"].fillna("").astype(str)
-        items = items.assign(
-            own=own,
-            split=split,
-            patient=items["patient"].mask(forgotten, names),
-            known_patient=items["known_patient"] | forgotten,
-        )
-        return items.assign(group=tie_patients(items))
+        patients = items["patient"].mask(named, as_spelled(items["patient"], recorded["patient"]))
+        familiar |= among(self.coded(patients.where(named)), recorded["patient"][recorded["split"].isin(SEEN)])
+        items = items.assign(own=own, patient=patients.mask(forgotten, names), known_patient=named | forgotten)
+        items = items.assign(group=tie_patients(items), run_split=then["split"].astype(object).where(own, None))
 
-    def reworked(self, items: pd.DataFrame, match: np.ndarray) -> np.ndarray:
+        # This data may tell of patients or copies that the run did not know, and so of leaks in its own split.
+        leaks = among(items["group"], items["group"][items["run_split"].isin(SEEN)])
+        split = items["run_split"].where(own, items["split"].astype(object).mask(familiar, EXCLUDED))
+        return items.assign(split=split.mask(leaks & ~items["run_split"].isin(SEEN), EXCLUDED))
+
+    def leftovers(self, items: pd.DataFrame, match: np.ndarray) -> np.ndarray:
+        """Which unmatched items most resemble a training or validation picture that is still missing."""
+        missing, strange = self.rows[~np.isin(self.rows.index, match)], match < 0
+        suspect = np.zeros(len(items), bool)
+        if len(missing):
+            places, cosines = nearest(items["sketch"][strange], missing["sketch"])
+            suspect[strange] = (cosines >= CONVERTED_COSINE) & missing["split"].isin(SEEN).to_numpy()[places]
+        return suspect
+
+    def namesakes(self, items: pd.DataFrame, match: np.ndarray) -> np.ndarray:
         """Which unmatched items are training or validation items after a harsher change, such as a crop.
 
-        They keep their names but for the suffix. Another data set may number its files alike, so the namesakes must
-        on the whole look more like each other than like the rest.
+        They keep their names, but for the suffix and perhaps the folder. Another data set may number its files alike,
+        so the namesakes must on the whole look more like each other than like the rest.
         """
-        stems, places = stem(items["id"][match < 0]), np.full(len(items), -1)
-        ids = self.rows["id"].drop_duplicates()
-        for suffix in SUFFIXES:
-            names = self.coded(stems + suffix)
-            near = ids[among(ids, names)]
-            there = names.map(pd.Series(near.index, near.to_numpy(object))).dropna()
-            places[there.index] = there
-        here = np.flatnonzero(places >= 0)
-        ours, theirs = items.iloc[here].reset_index(drop=True), self.rows.iloc[places[here]].reset_index(drop=True)
-        if self.salt:  # Format 1 has no sketches. Most of the run under another suffix is the evidence.
-            alike = (self.coded(ours["id"]) != theirs["id"]).sum() > len(self.rows) / 2
+        stems, ids, places = stem(items["id"][match < 0]), self.rows["id"], np.full(len(items), -1)
+        if self.salt:
+            pairs = [(self.coded(stems + suffix), ids) for suffix in SUFFIXES]
         else:
-            alike = look_alike(ours["sketch"], theirs["sketch"])
+            sides = stems, stem(ids)
+            pairs = [sides, (sides[0].str.replace(".*/", "", regex=True), sides[1].str.replace(".*/", "", regex=True))]
+        for ours, theirs in pairs:
+            pair_off(ours.to_frame("name"), theirs.to_frame("name"), ["name"], places)
+        here = np.flatnonzero(places >= 0)
+        found, then = items.iloc[here].reset_index(drop=True), self.rows.iloc[places[here]].reset_index(drop=True)
+        if self.salt:  # Format 1 has no sketches. Most of the run under another suffix is the evidence.
+            alike = (self.coded(found["id"]) != then["id"]).sum() > len(self.rows) / 2
+        else:
+            alike = look_alike(found["sketch"], then["sketch"])
         reworked = np.zeros(len(items), bool)
-        reworked[here] = alike & theirs["split"].isin(SEEN)
+        reworked[here] = alike & then["split"].isin(SEEN)
         return reworked
 
 

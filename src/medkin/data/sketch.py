@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,12 +17,31 @@ SIDE = 16
 FREQUENCY = np.hypot(*np.indices((SIDE, SIDE), np.float32)).ravel()[1:]
 FLAT = 1e-6
 
-# What re-encoding and resizing keep, and other pictures do not have: see `are_copies`.
-MIN_COSINE, MIN_SIGNS_IN_TERMS, MIN_SIGNS_IN_DETAIL = 0.975, 0.88, 0.85
-# Terms up to this frequency are the shading, which a copy keeps to within this share of its contrast.
-COARSE, MAX_SHADING_GAP = 4, 0.07
-# A difference above this, in standard deviations, that also stands this far out from the rest is a lesion, not noise.
-SPOT, SPOT_OVER_NOISE = 0.25, 5.0
+# Terms up to this frequency are the shading. A difference under SPOT standard deviations is never taken for a lesion.
+COARSE, SPOT = 4, 0.25
+
+
+class Tolerance(NamedTuple):
+    """How alike two sketches must be.
+
+    Two scans of one shape can have a high cosine, from a few large terms or edges. Signs give every term, and every
+    place, an equal vote, and so tell them apart by their own noise and texture.
+
+    Attributes:
+        cosine, term_signs, detail_signs: The least agreement of the terms, their signs, and the detail's signs.
+        shading: The greatest difference in shading, as a share of the contrast.
+        spot: How far a spot may stand out from the rest of the difference. One beyond that is a lesion.
+    """
+
+    cosine: float
+    term_signs: float
+    detail_signs: float
+    shading: float
+    spot: float
+
+
+# What re-encoding and resizing keep; and what is left of a speckled scan after resizing with no antialiasing.
+STRICT, LOOSE = Tolerance(0.975, 0.88, 0.85, 0.07, 5), Tolerance(0.93, 0.65, 0.72, 0.13, 9)
 
 
 @lru_cache(256)
@@ -33,42 +53,44 @@ def cosines(length: int) -> Tensor:
 
 
 def sketch(pictures: Tensor) -> list[str | None]:
-    """(S, C, H, W) → each picture's 255 terms as text, without brightness or contrast. None for a flat one."""
+    """(S, C, H, W) → as text, each picture's 255 terms and 3 bytes of its size. None for a flat one."""
     grey = to_grey(pictures)[:, 0]
     terms = (cosines(grey.shape[1]) @ grey @ cosines(grey.shape[2]).T).flatten(1)[:, 1:].numpy() * FREQUENCY
     peaks = np.abs(terms).max(1, keepdims=True)
     # Square roots give the small terms their share of a byte.
     packed = np.rint(127 * np.sign(terms) * np.sqrt(np.abs(terms) / peaks.clip(FLAT))).astype(np.int8)
+    size = (grey.shape[1] % 4096 * 4096 + grey.shape[2] % 4096).to_bytes(3)
     return [
-        base64.b64encode(row.data).decode() if peak > FLAT else None for row, peak in zip(packed, peaks, strict=True)
+        base64.b64encode(row.tobytes() + size).decode() if peak > FLAT else None
+        for row, peak in zip(packed, peaks, strict=True)
     ]
 
 
 def unpack(sketches: Iterable[str]) -> np.ndarray:
-    """int8 (N, 255)."""
-    return np.frombuffer(base64.b64decode("".join(sketches)), np.int8).reshape(-1, len(FREQUENCY))
+    """int8 (N, 258)."""
+    return np.frombuffer(base64.b64decode("".join(sketches)), np.int8).reshape(-1, len(FREQUENCY) + 3)
 
 
 def directions(packed: np.ndarray) -> np.ndarray:
     """The weighted terms as float32 unit vectors."""
-    terms = packed.astype(np.float32)
+    terms = packed[:, :-3].astype(np.float32)
     return _unit(terms * np.abs(terms))
 
 
-def are_copies(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Whether each pair of rows of `directions` shows one picture.
+def differ_in_size(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return (one[:, -3:] != other[:, -3:]).any(1)
 
-    Two scans of one shape can have a high cosine, from a few large terms or edges. Signs give every term, and every
-    place, an equal vote, and so tell them apart by their own noise and texture.
-    """
+
+def are_copies(one: np.ndarray, other: np.ndarray, within: Tolerance) -> np.ndarray:
+    """Whether each pair of rows of `directions` shows one picture."""
     difference = _unit(one / FREQUENCY) - _unit(other / FREQUENCY)
     gaps = np.abs(_drawn(difference)) * SIDE**2
     return (
-        ((one * other).sum(1) >= MIN_COSINE)
-        & (_sign_agreement(one, other) >= MIN_SIGNS_IN_TERMS)
-        & (_sign_agreement(_drawn(one * FREQUENCY), _drawn(other * FREQUENCY)) >= MIN_SIGNS_IN_DETAIL)
-        & (np.linalg.norm(difference[:, FREQUENCY <= COARSE], axis=1) <= MAX_SHADING_GAP)
-        & (gaps.max(1) <= np.maximum(SPOT, SPOT_OVER_NOISE * np.sqrt(np.square(gaps).mean(1))))
+        ((one * other).sum(1) >= within.cosine)
+        & (_sign_agreement(one, other) >= within.term_signs)
+        & (_sign_agreement(_drawn(one * FREQUENCY), _drawn(other * FREQUENCY)) >= within.detail_signs)
+        & (np.linalg.norm(difference[:, FREQUENCY <= COARSE], axis=1) <= within.shading)
+        & (gaps.max(1) <= np.maximum(SPOT, within.spot * np.sqrt(np.square(gaps).mean(1))))
     )
 
 

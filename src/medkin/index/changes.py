@@ -9,7 +9,7 @@ import pandas as pd
 
 from medkin.console import listing
 from medkin.data.history import pair_off
-from medkin.data.membership import among
+from medkin.data.membership import among, as_spelled
 from medkin.data.paths import path_text, text_path
 from medkin.errors import UserError
 
@@ -31,6 +31,7 @@ class Changes(NamedTuple):
 def find_changes(indexed: pd.DataFrame, items: pd.DataFrame, root: Path, tabled: bool, was_tabled: bool) -> Changes:
     """`tabled` and `was_tabled` tell whether tables describe these items, and whether any described the index's."""
     items = items.reset_index(drop=True)
+    items["patient"] = items["patient"].mask(items["known_patient"], as_spelled(items["patient"], indexed["patient"]))
     match = np.full(len(items), -1)
     pair_off(items, indexed, ["pixels", "id", "path"], match)
     pair_off(items, indexed, ["pixels", "id"], match)
@@ -73,7 +74,10 @@ def find_changes(indexed: pd.DataFrame, items: pd.DataFrame, root: Path, tabled:
     stale = np.isin(rows.index, match[known & ~kept]) | among(rows["id"], items["id"][~kept])
     # A moved file may have taken the name of a row whose own picture has gone.
     stale |= among(rows["id"], items["id"][kept]) & ~np.isin(rows.index, match[kept])
-    return Changes(rows[~stale], int(corrected.sum()), items[~kept])
+    # A volume that has changed may have fewer slices than it had.
+    changed = items[~kept]
+    stale |= among(rows["case"], changed["case"]) & among(rows["path"], changed["path"]) & ~np.isin(rows.index, match)
+    return Changes(rows[~stale], int(corrected.sum()), changed)
 
 
 def same(one: pd.Series, other: pd.Series) -> np.ndarray:

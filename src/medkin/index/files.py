@@ -1,5 +1,6 @@
 """The files of an index: reading one whole set of them, and replacing them all or none."""
 
+import gc
 import json
 import shutil
 from collections.abc import Callable, Iterator
@@ -99,6 +100,8 @@ def staging(folder: Path) -> Iterator[Path]:
             yield stage
             for path in stage.iterdir():
                 flush(path)
+            if (folder / EMBEDDINGS).exists():
+                gc.collect()  # An index that an earlier call returned can stay mapped in some library's garbage.
             stage.rename(folder / PENDING)
             settle(folder)
         finally:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from medkin.data.history import History, split_digest
+from medkin.data.history import History
 from medkin.data.options import DataOptions
 from medkin.errors import UserError
 from medkin.model.checkpoint import Checkpoint, read_checkpoint
@@ -32,5 +32,5 @@ def index_record(header: dict[str, Any], items: pd.DataFrame, checkpoint: Checkp
             source = checkpoint if beside else read_checkpoint(path, modules_named(checkpoint.header()))
             if source.run == checkpoint.run and (history := read_record(source, path).history):
                 return Record(history, paths, path)
-    complete = split_digest(items) == checkpoint.split_digest
+    complete = header.get("holds_run")
     return Record(History.of(items, tabled=header.get("tabled", False)) if complete else None, paths)

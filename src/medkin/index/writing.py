@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from medkin.data.columns import PREFIX
+from medkin.data.history import split_digest
 from medkin.evaluation.outputs import Outputs
 from medkin.index.files import EMBEDDINGS, FORMAT, HEADER, ITEMS, MODEL, read_header, staging
 from medkin.index.index import LATER_COLUMNS, SHARE, as_gallery, checksum
@@ -63,6 +64,7 @@ def write_index(
         "per_case": recipe.per_case,
         "fitted": checkpoint.has_fitted_embedding(),
         **about,
+        "holds_run": old.get("holds_run", False) if old else split_digest(items) == checkpoint.split_digest,
         "rows": len(items),
         "rows_since_standing": old.get("rows_since_standing", 0) + (len(outputs.items) if outputs else 0),
     }
