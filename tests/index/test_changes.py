@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pictures import save
+from PIL import Image
 
 from medkin import Index, UserError
 from medkin.commands import export as exporting
@@ -41,6 +42,15 @@ def test_a_file_moved_to_another_class_keeps_its_one_row(root, first_export, mon
     index = export(folder, append=True)
     assert index.items.loc[1, ["id", "label", "path"]].tolist() == ["b/moved.png", "b", str(moved)]
     np.testing.assert_array_equal(index.embeddings, before)
+
+
+def test_a_file_that_is_moved_and_saved_as_jpeg_is_indexed_once(root, first_export):
+    folder = first_export()
+    for name, other in (("a/p0000_0.png", "b/moved.jpg"), ("a/p0000_1.png", "a/beside.jpg")):
+        save(Image.open(root / name), root / other)
+    (root / "a/p0000_0.png").unlink()
+    ids = export(folder, append=True).items["id"]
+    assert sorted(ids) == sorted(path.relative_to(root).as_posix() for path in root.glob("*/*"))
 
 
 def test_files_that_swap_classes_and_a_copy_each_get_their_own_row(root, first_export):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from medkin.console import listing
-from medkin.data.history import pair_off
+from medkin.data.history import pair_off, with_copies
 from medkin.data.membership import among, as_spelled
 from medkin.data.paths import path_text, text_path
 from medkin.errors import UserError
@@ -77,7 +77,18 @@ def find_changes(indexed: pd.DataFrame, items: pd.DataFrame, root: Path, tabled:
     # A volume that has changed may have fewer slices than it had.
     changed = items[~kept]
     stale |= among(rows["case"], changed["case"]) & among(rows["path"], changed["path"]) & ~np.isin(rows.index, match)
+    stale[reencoded(rows, items[~known], root)] = True
     return Changes(rows[~stale], int(corrected.sum()), changed)
+
+
+def reencoded(indexed: pd.DataFrame, new: pd.DataFrame, root: Path) -> np.ndarray:
+    """The rows whose file has gone from under `root`, and lives on as a new item in another format or size."""
+    here = indexed[indexed["path"].str.startswith(path_text(root)) & indexed["sketch"].notna()] if len(new) else new
+    if here.empty:
+        return np.empty(0, int)
+    new, close = with_copies(new, here)
+    twins = close[among(close["copy"], new["copy"])]
+    return np.array([row for row, path in twins["path"].items() if not os.path.lexists(text_path(path))], int)
 
 
 def same(one: pd.Series, other: pd.Series) -> np.ndarray:
