@@ -1,7 +1,8 @@
 import pytest
 import torch
+from pretend_cuda import REAL_GPU
 
-from medkin.retrieval import Embedded, search
+from medkin.retrieval import Embedded, search, tiles
 
 
 @pytest.fixture(params=["plain", "compiled"])
@@ -10,6 +11,9 @@ def path(request, monkeypatch):
     limit = 0 if request.param == "compiled" else float("inf")
     monkeypatch.setattr(search, "PLAIN_TERMS", {"cpu": limit, "cuda": limit})
     monkeypatch.setattr(search, "_failures", {})
+    if not REAL_GPU:  # Only CUDA's path calls it, and the pretend GPU has no compiler.
+        monkeypatch.setattr(torch, "compile", lambda function, **options: function)
+        request.addfinalizer(tiles.fused.cache_clear)
     yield
     assert not search._failures, "The compiled path fell back to plain torch."
 

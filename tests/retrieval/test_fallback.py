@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from pretend_cuda import REAL_GPU
 from scipy.spatial.distance import cdist
 
 from medkin import retrieval
@@ -131,7 +132,9 @@ def test_running_out_of_memory_is_no_failure_of_the_compiler(fusing, monkeypatch
     assert not search._failures
 
 
+@pytest.mark.parametrize("device", [torch.device(kind) for kind in ("cpu", "cuda")[: 1 + REAL_GPU]], ids=str)
 def test_one_fused_kernel_serves_every_shape_and_mode(device, monkeypatch):
+    """The pretend GPU has no compiler."""
     graphs, compile, x, measure = [], torch.compile, X.to(device), MEASURES["rdbsm"]
 
     def backend(graph, inputs):
