@@ -64,10 +64,11 @@ def nearest(sketches: pd.Series, others: pd.Series) -> tuple[np.ndarray, np.ndar
     places, cosines = np.zeros(len(sketches), int), np.zeros(len(sketches))
     asked, known = np.flatnonzero(sketches.notna()), np.flatnonzero(others.notna())
     if len(known):
-        theirs = directions(unpack(others.iloc[known].tolist()))
+        theirs = directions(unpack(others.dropna()))
         step = max(1, min(ALL_PAIRS, ALL_PAIRS**2 // len(known)))
-        for rows in (asked[start : start + step] for start in range(0, len(asked), step)):
-            tile = directions(unpack(sketches.iloc[rows].tolist())) @ theirs.T
+        present = sketches.dropna()
+        for start in range(0, len(asked), step):
+            rows, tile = asked[start : start + step], directions(unpack(present.iloc[start : start + step])) @ theirs.T
             places[rows], cosines[rows] = known[tile.argmax(1)], tile.max(1)
     return places, cosines
 

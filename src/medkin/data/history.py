@@ -17,6 +17,7 @@ TEXT = ("id", "case", "pixels", "sketch", "patient", "split", "label")
 SEEN = ("train", "val")
 # Once this share of the strange pictures prove to be the run's, the rest are too if they have this cosine with one.
 CONVERTED_SHARE, CONVERTED_COSINE = 0.1, 0.8
+FEWEST_NAMESAKES = 8
 SUFFIXES = ("", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".PNG", ".JPG", ".JPEG", ".TIF", ".DCM")
 
 
@@ -99,7 +100,7 @@ class History:
         named = items["known_patient"]
         forgotten = ~named & then["patient"].notna()
         names = ("patient-" if self.salt else "") + then["patient"].fillna("").astype(str)
-        patients = items["patient"].mask(named, as_spelled(items["patient"], recorded["patient"]))
+        patients = items["patient"].mask(named, as_spelled(items["patient"].where(named), recorded["patient"]))
         familiar |= among(self.coded(patients.where(named)), recorded["patient"][recorded["split"].isin(SEEN)])
         items = items.assign(own=own, patient=patients.mask(forgotten, names), known_patient=named | forgotten)
         items = items.assign(group=tie_patients(items), run_split=then["split"].astype(object).where(own, None))
@@ -124,6 +125,8 @@ class History:
         They keep their names, but for the suffix and perhaps the folder. Another data set may number its files alike,
         so the namesakes must on the whole look more like each other than like the rest.
         """
+        if (match < 0).sum() < FEWEST_NAMESAKES:
+            return np.zeros(len(items), bool)
         stems, ids, places = stem(items["id"][match < 0]), self.rows["id"], np.full(len(items), -1)
         if self.salt:
             pairs = [(self.coded(stems + suffix), ids) for suffix in SUFFIXES]
@@ -149,7 +152,8 @@ def stem(ids: pd.Series) -> pd.Series:
 
 def pair_off(found: pd.DataFrame, recorded: pd.DataFrame, keys: list[str], match: np.ndarray) -> None:
     """Give each found row that has no `match` yet an unused recorded row with the same keys."""
-    left = found[match[found.index] < 0]
+    if (left := found[match[found.index] < 0]).empty:
+        return
     right = recorded[among(recorded[keys[0]], left[keys[0]]) & ~np.isin(recorded.index, match)]
     left, right = (side[keys].astype("string") for side in (left, right))
     left, right = (side.assign(turn=side.groupby(keys).cumcount()) for side in (left, right))
@@ -170,7 +174,7 @@ def look_alike(ours: pd.Series, theirs: pd.Series) -> bool:
     """Whether a sample of pictures are far more often closest to their own partners than chance would have it."""
     rows = np.flatnonzero(ours.notna() & theirs.notna())
     rows = rows[:: len(rows) // 256 + 1]
-    if len(rows) < 8:
+    if len(rows) < FEWEST_NAMESAKES:
         return False
     sides = [directions(unpack(side.iloc[rows])) for side in (ours, theirs)]
     cosines = (sides[0] - sides[0].mean(0)) @ (sides[1] - sides[1].mean(0)).T

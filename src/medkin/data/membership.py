@@ -16,7 +16,10 @@ def among(texts: pd.Series, others: pd.Series) -> np.ndarray:
 
 def as_spelled(names: pd.Series, known: pd.Series) -> pd.Series:
     """Each name as `known` has it, where only letter case differs."""
-    ours, theirs = names.astype("string").str.lower(), known.dropna().astype("string")
-    theirs = theirs[among(theirs.str.lower(), ours)].drop_duplicates()
-    spellings = dict(zip(theirs.str.lower(), theirs, strict=True))
-    return names.mask(among(ours, theirs.str.lower()) & ~among(names, theirs), ours.astype(object).map(spellings))
+    strange = names.notna() & ~among(names, known)
+    if not strange.any():
+        return names
+    ours, theirs = names.astype("string").str.lower(), known.astype("string").str.lower()
+    alike = among(theirs, ours[strange])
+    spellings = dict(zip(theirs[alike], known[alike], strict=True))
+    return names.mask(strange & among(ours, theirs[alike]), ours.astype(object).map(spellings))

@@ -1,11 +1,11 @@
 """A few numbers by which a picture is known again after re-encoding or resizing."""
 
 import base64
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -66,9 +66,9 @@ def sketch(pictures: Tensor) -> list[str | None]:
     ]
 
 
-def unpack(sketches: Iterable[str]) -> np.ndarray:
+def unpack(sketches: pd.Series) -> np.ndarray:
     """int8 (N, 258)."""
-    return np.frombuffer(base64.b64decode("".join(sketches)), np.int8).reshape(-1, len(FREQUENCY) + 3)
+    return np.frombuffer(base64.b64decode("".join(sketches.tolist())), np.int8).reshape(-1, len(FREQUENCY) + 3)
 
 
 def directions(packed: np.ndarray) -> np.ndarray:

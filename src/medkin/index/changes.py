@@ -31,7 +31,8 @@ class Changes(NamedTuple):
 def find_changes(indexed: pd.DataFrame, items: pd.DataFrame, root: Path, tabled: bool, was_tabled: bool) -> Changes:
     """`tabled` and `was_tabled` tell whether tables describe these items, and whether any described the index's."""
     items = items.reset_index(drop=True)
-    items["patient"] = items["patient"].mask(items["known_patient"], as_spelled(items["patient"], indexed["patient"]))
+    named = items["patient"].where(items["known_patient"])
+    items["patient"] = items["patient"].mask(named.notna(), as_spelled(named, indexed["patient"]))
     match = np.full(len(items), -1)
     pair_off(items, indexed, ["pixels", "id", "path"], match)
     pair_off(items, indexed, ["pixels", "id"], match)
