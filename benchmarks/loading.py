@@ -78,12 +78,15 @@ def fill_and_read(root, cache):
 
     items, cold = timed(lambda: fill(root, cache, 128))
     filled = peak()
-    return cold, timed(lambda: epoch(items, 128))[1], filled, peak()
+    # The system may have dropped the shards from memory, so the first epoch can wait for the disk.
+    return cold, *(timed(lambda: epoch(items, 128))[1] for _ in range(2)), filled, peak()
 
 
 def memory():
-    print("| Images | Cache, MB | Cold fill, s | Epoch, s | Peak after the fill, MB | Peak after the epoch, MB |")
-    print("|--:|--:|--:|--:|--:|--:|")
+    print(
+        "| Images | Cache, MB | Cold fill, s | First epoch, s | Second, s | Peak after the fill, MB | At the end, MB |"
+    )
+    print("|--:|--:|--:|--:|--:|--:|--:|")
     random, made = np.random.default_rng(0), 0
     with tempfile.TemporaryDirectory() as root:
         for count in (10_000, 100_000):
@@ -92,9 +95,10 @@ def memory():
                 Image.fromarray(random.integers(256, size=(32, 32), dtype="u1")).save(f"{root}/{n % 10}/{n}.png")
             made = count
             with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-                cold, warm, filled, read = fresh.submit(fill_and_read, root, cache).result()
+                *seconds, filled, read = fresh.submit(fill_and_read, root, cache).result()
                 stored = sum(path.stat().st_size for path in Path(cache).rglob("*")) / 2**20
-            print(f"| {count:,} | {stored:,.0f} | {cold:.1f} | {warm:.1f} | {filled:.0f} | {read:.0f} |", flush=True)
+            times = " | ".join(f"{taken:.1f}" for taken in seconds)
+            print(f"| {count:,} | {stored:,.0f} | {times} | {filled:.0f} | {read:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -80,19 +80,20 @@ def cache_items(
 
     # Each file is first read at its own depth, which gives it the same digest in any data set.
     entries = fill(range(len(sources)), 0)
-    facts: list[Any] = [json.loads(entry.facts) if entry else {} for entry in entries]
-    depths = [Depth(*own["depth"]) if own.get("depth") else None for own in facts]
+    depths = [Depth(*bits) if entry and (bits := json.loads(entry.facts)["depth"]) else None for entry in entries]
     depth = share_depth(sources, depths, options.bit_depth)
     if depth.bits and depth.redo:
         for i in depth.redo:
             keys[i] = digest(keys[i], depth.bits)
         for i, entry in zip(depth.redo, fill(depth.redo, depth.bits), strict=True):
-            entries[i] = entry
+            first = entries[i]
+            entries[i] = entry._replace(facts=first.facts) if entry and first else None
 
     def rows() -> Iterator[tuple[Any, ...]]:
-        for i, (source, key, entry, own) in enumerate(zip(sources, keys, entries, facts, strict=True)):
+        for i, (source, key, entry) in enumerate(zip(sources, keys, entries, strict=True)):
             if entry is None:
                 continue
+            own = json.loads(entry.facts)
             path, stride = path_text(source.path), plane * (own["traits"][0] + bool(source.masks))
             for n, pixels in enumerate(own["pixels"]):
                 number, tumour, has_region, frame = (

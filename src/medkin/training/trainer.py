@@ -19,7 +19,7 @@ from medkin.slurm import requeue_on_signal, srun_tasks
 from medkin.training.cluster import cluster_options
 from medkin.training.saving import AtomicCheckpointIO
 
-# Lightning's advice that does not apply here: batches come from a memory map, frozen stages stay in eval mode, and
+# Lightning's advice that does not apply here: batches come from the cache, frozen stages stay in eval mode, and
 # scores are gathered before they are logged.
 NEEDLESS = (
     ".*does not have many workers",
