@@ -10,9 +10,10 @@ def supervised_contrastive(embeddings: Tensor, labels: Tensor, temperature: floa
 
     Masks take the place of lists of pairs, whose lengths the host would have to wait for.
     """
-    unit, itself = F.normalize(embeddings), torch.eye(len(labels), dtype=torch.bool, device=labels.device)
-    log_probabilities = (unit @ unit.T / temperature).masked_fill(itself, -1e4).log_softmax(1)
-    same = labels[:, None] == labels
+    itself, same = torch.eye(len(labels), dtype=torch.bool, device=labels.device), labels[:, None] == labels
+    logits = F.normalize(embeddings) @ F.normalize(embeddings).T / temperature
+    logits = logits - logits.detach().amax(1, keepdim=True)
+    log_probabilities = logits - logits.masked_fill(itself, -1e4).logsumexp(1, keepdim=True)
     classmates = same & ~itself
-    losses = -(log_probabilities * classmates).sum(1) / classmates.sum(1).clamp_min(1)
+    losses = -((classmates * log_probabilities).sum(1) / classmates.sum(1).clamp_min(1))
     return losses.sum() / classmates.any(1).sum().clamp_min(1) * ~same.all()
