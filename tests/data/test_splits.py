@@ -63,6 +63,12 @@ def test_small_classes_fill_training_then_validation_then_the_test(seed):
     assert found == {"x": ["train"], "y": ["train", "val"], "z": ["test", "train", "val"]}
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_no_split_of_a_dozen_patients_has_only_one(seed):
+    items = items_of([*"abcdefghijkl"], ["x"] * 12)
+    assert split_of(items, split_seed=seed).value_counts().reindex(["train", "val", "test"]).min() >= 2
+
+
 def test_a_given_split_loses_what_leaks():
     items = items_of([*"abcdaec"], [*"xxxxxxx"], ["train"] * 2 + ["val"] * 2 + ["test", "test", "train"], [*"1234526"])
     split, notes = assign_splits(items, DataOptions())

@@ -13,6 +13,7 @@ from medkin.user import digest
 
 SPLITS = ("train", "val", "test")
 EXCLUDED = "excluded"
+ENOUGH_FOR_PAIRS = 10  # From this many patients on, validation and the test get at least two each.
 GOLDEN = 0x9E3779B97F4A7C15  # 2⁶⁴ over the golden ratio
 
 
@@ -43,6 +44,12 @@ def divide(items: pd.DataFrame, shares: dict[str, float], seed: int) -> pd.Serie
         members.setdefault(label, []).append(group)
         counts[label][split[group]] += 1
 
+    def move(group: str, to: int) -> None:
+        for own in labels[group]:
+            counts[own][split[group]] -= 1
+            counts[own][to] += 1
+        split[group] = to
+
     for wanting in range(len(names)):
         middle = edges[wanting : wanting + 2].mean()
         for label in sorted(label for label in members if not counts[label][wanting]):
@@ -54,11 +61,14 @@ def divide(items: pd.DataFrame, shares: dict[str, float], seed: int) -> pd.Serie
                 or split[group] > wanting
             ]
             if moves and not counts[label][wanting]:
-                group = min(moves)[2]
-                for own in labels[group]:
-                    counts[own][split[group]] -= 1
-                    counts[own][wanting] += 1
-                split[group] = wanting
+                move(min(moves)[2], wanting)
+        # A lone patient has nobody to retrieve, and no interval.
+        if wanting and len(split) >= ENOUGH_FOR_PAIRS and list(split.values()).count(wanting) == 1:
+            spare = [
+                group for group, at in split.items() if not at and all(counts[own][0] > 1 for own in labels[group])
+            ]
+            if spare:
+                move(min(spare, key=lambda group: (abs(place[group] - middle), group)), wanting)
     return groups.map({group: names[at] for group, at in split.items()})
 
 
