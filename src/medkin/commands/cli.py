@@ -9,9 +9,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from medkin.commands.usage import COMMANDS, FLAGS, SECTIONS, SETTINGS_HELP
-from medkin.console import printable
 from medkin.errors import UserError, nearest
-from medkin.slurm import requeue_on_signal
 
 LISTS = (
     *("data.table", "data.classes", "data.columns", "data.include", "data.exclude"),
@@ -95,6 +93,8 @@ def run(words: list[str]) -> int:
     arguments = {
         name: value for name, value in vars(commands[words[0]].parse_args(others)).items() if value is not None
     }
+    from medkin.slurm import requeue_on_signal
+
     requeue_on_signal()
     function = getattr(import_module(f"medkin.commands.{command.module or words[0]}"), words[0])
     result = function(**arguments, **({"options": options} if command.settings else {}))
@@ -110,6 +110,8 @@ def main(words: list[str] | None = None) -> None:
     try:
         sys.exit(run(sys.argv[1:] if words is None else words))
     except (UserError, OSError) as error:
+        from medkin.console import printable
+
         print("error:", printable(" ".join(str(error).split())), file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
