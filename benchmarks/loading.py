@@ -17,11 +17,11 @@ import torch
 from PIL import Image
 
 from medkin.console import console
+from medkin.data.cache.pictures import Pictures
+from medkin.data.cache.prepare import to_float
 from medkin.data.catalogue import read_catalogue
 from medkin.data.options import DataOptions
-from medkin.data.pictures import Pictures
-from medkin.data.prepare import to_float
-from medkin.model.inference import batches
+from medkin.inference.inputs import batches
 
 SIZE, BATCH, ROUNDS = 224, 32, 3
 

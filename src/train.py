@@ -1,6 +1,6 @@
 """`python -m train`: medkin's command line."""
 
-from medkin.commands.cli import main
+from medkin.cli.main import main
 
 if __name__ == "__main__":
     main()

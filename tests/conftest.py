@@ -117,7 +117,7 @@ def words_of(words, options):
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     """Runs the command line in this process, from an empty folder."""
-    from medkin.commands.cli import main
+    from medkin.cli.main import main
 
     monkeypatch.chdir(tmp_path)
 

@@ -13,7 +13,7 @@ import torch
 import yaml
 from nbclient import NotebookClient
 
-from medkin.commands.cli import make_parser, split_settings
+from medkin.cli.main import make_parser, split_settings
 from medkin.commands.config import packaged_configs
 from medkin.commands.settings import gather_options, resolve
 

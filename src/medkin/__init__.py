@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from medkin.errors import UserError
 
 if TYPE_CHECKING:
-    from medkin.imaging.decode import load_image
     from medkin.index.index import Index
+    from medkin.io.decode import load_image
     from medkin.model.checkpoint import load_model
 
 __all__ = ["Index", "UserError", "load_image", "load_model"]
 
 # These import torch, which `--help` must not wait for.
-HOMES = {"Index": "medkin.index.index", "load_image": "medkin.imaging.decode", "load_model": "medkin.model.checkpoint"}
+HOMES = {"Index": "medkin.index.index", "load_image": "medkin.io.decode", "load_model": "medkin.model.checkpoint"}
 
 
 def __getattr__(name: str) -> Any:

@@ -27,7 +27,7 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def once(job: Callable[[], T]) -> T:
+def on_first_process(job: Callable[[], T]) -> T:
     """Run `job` on the first process, and give all of them its result or its refusal."""
     outcome: list[Any] = [None]
     if rank() == 0:

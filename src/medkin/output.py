@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Output:
+class OutputFile:
     """Made before the work starts, so that a refusal costs nothing.
 
     Args:
@@ -61,5 +61,5 @@ class Output:
         return result
 
 
-def output_if(path: str | Path | None, purpose: str, others: Iterable[str | Path | None] = ()) -> Output | None:
-    return Output(Path(path), purpose, others) if path else None
+def output_if(path: str | Path | None, purpose: str, others: Iterable[str | Path | None] = ()) -> OutputFile | None:
+    return OutputFile(Path(path), purpose, others) if path else None

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from medkin.cli.usage import COMMANDS
 from medkin.commands.settings import gather_options, resolve
-from medkin.commands.usage import COMMANDS
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -5,12 +5,12 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from medkin.data.annotations import Annotations
 from medkin.data.columns import fit_columns
+from medkin.data.layouts.scan import scan
 from medkin.data.options import DataOptions
-from medkin.data.scan import scan
+from medkin.data.tables.annotations import Annotations
 from medkin.errors import UserError
-from medkin.imaging.source import Source
+from medkin.io.source import Source
 from medkin.spreadsheet import write_table
 
 

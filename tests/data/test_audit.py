@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from medkin.data.audit import audit
+from medkin.data.audit.findings import audit
+from medkin.data.audit.shortcuts import find_shortcuts
 from medkin.data.catalogue import read_catalogue
 from medkin.data.options import DataOptions
-from medkin.data.shortcuts import find_shortcuts
 
 
 def frame(count, **columns):

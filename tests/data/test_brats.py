@@ -1,6 +1,6 @@
 import pytest
 
-from medkin.data.scan import scan
+from medkin.data.layouts.scan import scan
 
 OLD, NEW = ("_t1", "_t1ce", "_t2", "_flair", "_seg"), ("-t1n", "-t1c", "-t2w", "-t2f", "-seg")
 

@@ -12,12 +12,12 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from medkin import UserError, load_image
-from medkin.data import pictures
+from medkin.data.cache import pictures
+from medkin.data.cache.pictures import Pictures
+from medkin.data.cache.prepare import to_float
+from medkin.data.cache.store import Store, read_rows
 from medkin.data.catalogue import read_catalogue
 from medkin.data.options import DataOptions
-from medkin.data.pictures import Pictures
-from medkin.data.prepare import to_float
-from medkin.data.store import Store, read_rows
 from medkin.user import cache_folder
 
 KEYS = [f"k{n}" for n in range(12)]
@@ -79,7 +79,7 @@ def test_a_cache_survives_moving_and_losing_a_shard(tmp_path):
 
 @pytest.mark.parametrize("age", [-1, 60])
 def test_a_shard_full_of_zeros_is_filled_again(age, tmp_path, monkeypatch):
-    monkeypatch.setattr("medkin.data.store.ON_DISK_SECONDS", age)
+    monkeypatch.setattr("medkin.data.cache.store.ON_DISK_SECONDS", age)
     for _ in range(2):
         shard = Path(Store(tmp_path, "x").fill(KEYS, squares([]), 3, "")[4].shard)
     before, calls = shard.stat(), []
@@ -113,7 +113,7 @@ def cached(root, channels=1, size=16):
 
 
 def test_a_changed_file_is_read_again_and_a_renamed_one_is_not(tmp_path, monkeypatch):
-    monkeypatch.setattr("medkin.data.content.SETTLED_SECONDS", 0)
+    monkeypatch.setattr("medkin.data.cache.content.SETTLED_SECONDS", 0)
     path = tmp_path / "a.bmp"
     Image.new("L", (16, 16), 51).save(path)
     before = path.stat()

@@ -8,11 +8,11 @@ from pictures import as_jpeg, cloud
 from PIL import Image
 from skimage import data
 
-from medkin.data import copies
+from medkin.data.audit import copies
+from medkin.data.audit.copies import find_copies, tie_patients
+from medkin.data.audit.sketch import sketch
 from medkin.data.catalogue import read_catalogue
-from medkin.data.copies import find_copies, tie_patients
 from medkin.data.options import DataOptions
-from medkin.data.sketch import sketch
 from medkin.data.splits import assign_splits, make_folds
 
 

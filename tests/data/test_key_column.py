@@ -6,10 +6,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from medkin.data.annotations import Annotations
 from medkin.data.options import DataOptions
+from medkin.data.tables.annotations import Annotations
 from medkin.errors import UserError
-from medkin.imaging.source import Source
+from medkin.io.source import Source
 
 COUNTER = list(range(1, 41))
 SHUFFLED, OTHERWISE = (random.Random(seed).sample(COUNTER, 40) for seed in (0, 1))

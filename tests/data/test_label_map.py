@@ -3,11 +3,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from medkin.data.annotations import Annotations
-from medkin.data.cells import class_key
 from medkin.data.options import DataOptions
+from medkin.data.tables.annotations import Annotations
+from medkin.data.tables.cells import class_key
 from medkin.errors import UserError
-from medkin.imaging.source import Source
+from medkin.io.source import Source
 
 
 @pytest.fixture

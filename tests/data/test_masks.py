@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 from PIL import Image, ImageFilter
 
-from medkin.data import mask_content, mask_pattern
-from medkin.data.annotations import Annotations
+from medkin.data.layouts import mask_content, mask_pattern
+from medkin.data.layouts.scan import scan
 from medkin.data.options import DataOptions
-from medkin.data.scan import scan
+from medkin.data.tables.annotations import Annotations
 from medkin.errors import UserError
 
 Y, X = np.mgrid[:64, :64]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from medkin.data.scan import scan
+from medkin.data.layouts.scan import scan
 from medkin.errors import UserError
 
 

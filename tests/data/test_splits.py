@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from medkin.data.copies import tie_patients
-from medkin.data.history import History
+from medkin.data.audit.copies import tie_patients
 from medkin.data.options import DataOptions
+from medkin.data.run_items import RunItems
 from medkin.data.splits import assign_splits, make_folds
 
 
@@ -96,7 +96,7 @@ def test_folds_hold_out_each_patient_once_with_even_classes():
 
 def test_a_history_knows_renamed_items_and_their_patients():
     items = items_of([*"aabc"], [*"xxxx"], ["train", "train", "val", "test"], [*"1234"])
-    history = History.of(items)
+    history = RunItems.of(items)
     later = items_of([*"qrsta", "z"], [*"xxxxxx"], ["test"] * 6, [*"124459"])
     later["known_patient"] = [False] * 4 + [True] * 2
     found = history.recognise(later)

@@ -1,8 +1,8 @@
 import openpyxl
 import pytest
 
-from medkin.data import tables
-from medkin.data.tables import read_tables
+from medkin.data.tables import table as tables
+from medkin.data.tables.table import read_tables
 from medkin.errors import UserError
 
 CLEAN = "image,finding,site\n007,NA,Zürich\n7,None,\n8,a b,Oslo\n"

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from medkin.evaluation.outputs import Outputs, embedded
 from medkin.evaluation.scores import evaluate, head_scores
+from medkin.inference.outputs import Outputs, embedded
 from medkin.retrieval import Ranking
 from medkin.training.retrieval_callback import RetrievalCallback
 

@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from medkin.evaluation.folds import OutOfFold
-from medkin.evaluation.outputs import Outputs
 from medkin.evaluation.scores import evaluate, head_scores
+from medkin.inference.outputs import Outputs
 from medkin.retrieval import Ranking
 
 EUCLIDEAN = Ranking("euclidean")

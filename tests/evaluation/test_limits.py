@@ -10,8 +10,8 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 from medkin.evaluation.folds import OutOfFold
-from medkin.evaluation.outputs import Outputs
 from medkin.evaluation.scores import evaluate, head_scores, selection_score
+from medkin.inference.outputs import Outputs
 from medkin.reports.comparison import head_tables, map_table, retrieval_tables
 from medkin.reports.page import Section, render
 from medkin.reports.summary import comparison_table, interval, score_table

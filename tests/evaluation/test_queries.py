@@ -8,8 +8,8 @@ import torch
 from torch.utils.data import DataLoader
 
 from medkin.evaluation import queries
-from medkin.evaluation.outputs import Outputs
 from medkin.evaluation.scores import evaluate
+from medkin.inference.outputs import Outputs
 from medkin.retrieval import Ranking
 from medkin.training.retrieval_callback import RetrievalCallback
 

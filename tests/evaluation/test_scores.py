@@ -7,8 +7,8 @@ from sklearn import metrics
 
 from medkin.evaluation.classification import classification_scores
 from medkin.evaluation.folds import OutOfFold
-from medkin.evaluation.outputs import Outputs
 from medkin.evaluation.scores import evaluate, head_scores, selection_score
+from medkin.inference.outputs import Outputs
 from medkin.retrieval import Ranking
 
 

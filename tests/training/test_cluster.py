@@ -112,7 +112,7 @@ def test_once_sends_only_the_first_processs_result(monkeypatch):
     first = {"is_initialized": lambda: True, "get_rank": lambda: 0, "get_world_size": lambda: 4}
     group = SimpleNamespace(**first, broadcast_object_list=lambda values, src: sent.append((values, src)))
     monkeypatch.setattr(distributed, "dist", group)
-    assert distributed.once(lambda: "weights") == "weights"
+    assert distributed.on_first_process(lambda: "weights") == "weights"
     assert sent == [(["weights"], 0)]
 
 

@@ -1,1 +1,3 @@
-"""Each command as a Python function in a module of its own name, and the CLI over them."""
+"""Each command as a Python function, in a module of its own name."""
+
+SECTIONS = ("model", "data", "trainer", "seed_everything")

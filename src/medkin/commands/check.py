@@ -11,7 +11,7 @@ import pandas as pd
 from medkin.commands.processes import one_device
 from medkin.commands.settings import Options, gather_options, resolve
 from medkin.console import listing, say
-from medkin.data.audit import audit
+from medkin.data.audit.findings import audit
 from medkin.data.catalogue import SKIPPED, read_catalogue
 from medkin.data.splits import EXCLUDED, assign_splits
 from medkin.errors import UserError

@@ -11,7 +11,7 @@ from medkin.console import listing, say
 from medkin.devices import default_device, devices_line
 from medkin.errors import UserError, nearest
 from medkin.index.index import Index
-from medkin.output import Output
+from medkin.output import OutputFile
 from medkin.reports.comparison import Tables, head_tables, map_table, query_rows, retrieval_tables
 from medkin.reports.gallery import indexed_pictures
 from medkin.reports.page import Section, render
@@ -97,7 +97,7 @@ def compare(index: str | Path | Sequence[str | Path], output: str | Path, querie
     indexes = [Index.open(folder) for folder in ([index] if isinstance(index, str | Path) else index)]
     require_alike(indexes)
     folder = Path(output).expanduser()
-    page = Output(folder / "report.html", "report")
+    page = OutputFile(folder / "report.html", "report")
     say(devices_line(default_device()))
     everything = queries == "all" or not any(one.header["fitted"] for one in indexes)
     short = [one.folder.resolve().name for one in indexes]
@@ -109,7 +109,7 @@ def compare(index: str | Path | Sequence[str | Path], output: str | Path, querie
     for kind in dict.fromkeys(kind for one in sections for kind in one.tables):
         own = {one.name: one.tables[kind] for one in sections if kind in one.tables}
         tables[kind] = pd.concat(own, names=["index", "row"]).reset_index("index").reset_index(drop=True)
-    files = {kind: Output(folder / f"{kind}.csv", "report's table") for kind in tables}
+    files = {kind: OutputFile(folder / f"{kind}.csv", "report's table") for kind in tables}
     for kind, file in files.items():
         file.write(partial(write_table, tables[kind]))
     page.write(partial(write_text, render(sections, notes)))

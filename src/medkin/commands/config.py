@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 from jsonargparse import get_loader
 
-from medkin.commands.usage import SECTIONS
+from medkin.commands import SECTIONS
 from medkin.errors import UserError, nearest
 
 MAX_BYTES = 2**20

@@ -19,13 +19,13 @@ from medkin.commands.settings import Options, Settings, gather_options, resolve
 from medkin.console import is_first_process, say
 from medkin.data.catalogue import Catalogue, read_catalogue
 from medkin.data.splits import make_folds
-from medkin.distributed import once
+from medkin.distributed import on_first_process
 from medkin.errors import UserError
 from medkin.evaluation.folds import OutOfFold
-from medkin.evaluation.outputs import Outputs
 from medkin.evaluation.scores import Scores
+from medkin.inference.inputs import infer
+from medkin.inference.outputs import Outputs
 from medkin.model.checkpoint import Checkpoint, read_checkpoint, shareable
-from medkin.model.inference import infer
 from medkin.model.parts import modules_named
 from medkin.model.recipe import Recipe
 from medkin.reports.summary import caveat_lines, figure, interval, plain_table, write_json
@@ -93,7 +93,7 @@ def run_fold(
     data.require_held_out()
     plugins, (has_best, has_last) = (
         modules_named(settings.model),
-        once(lambda: [(folder / n).exists() for n in (BEST, LAST)]),
+        on_first_process(lambda: [(folder / n).exists() for n in (BEST, LAST)]),
     )
     checkpoint = read_checkpoint(folder / BEST, plugins, device) if has_best else None
     if checkpoint and checkpoint.model.finished:
@@ -101,7 +101,7 @@ def run_fold(
     else:
         if has_last:
             module.adopt(read_checkpoint(folder / LAST, plugins))
-        once(lambda: discard_drafts(folder))
+        on_first_process(lambda: discard_drafts(folder))
         checkpoint = train(module, data, settings, folder.absolute, folder / LAST if has_last else None).checkpoint
     return checkpoint, infer(checkpoint.model, data.inputs(checkpoint.model, "test"))
 
@@ -139,7 +139,7 @@ def crossval(
                 require_free(folder, job)
             write_text(job, folder / UNFINISHED)
 
-        once(claim)
+        on_first_process(claim)
         for fold, split in enumerate(splits):
             for variant, changes in variants.items():
                 say(f"Fold {fold + 1} of {folds}: {variant}")
@@ -164,9 +164,9 @@ def report(
         pooled = result.pooled()
         table = prediction_table(pooled, recipe).drop(columns="split")
         tables.append(table.assign(model=variant, fold=pooled.items["fold"]))
-    once(lambda: write_table(pd.concat(tables), folder / "predictions.csv"))
-    once(lambda: write_json(flat, folder / "scores.json"))
-    once((folder / UNFINISHED).unlink)
+    on_first_process(lambda: write_table(pd.concat(tables), folder / "predictions.csv"))
+    on_first_process(lambda: write_json(flat, folder / "scores.json"))
+    on_first_process((folder / UNFINISHED).unlink)
 
     say(f"\nOut-of-fold scores on {flat['items']:,} items:")
     show(scores, SHOWN if recipe.classes else ("mae",))

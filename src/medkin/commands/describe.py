@@ -13,17 +13,17 @@ from torch import Tensor
 from medkin.commands.processes import one_device
 from medkin.commands.settings import Options, gather_options, read_value, resolve
 from medkin.console import listing, progress, say
-from medkin.data.annotations import Annotations
+from medkin.data.cache.depth import share_depth
+from medkin.data.cache.pictures import item_id
+from medkin.data.cache.prepare import enhance
 from medkin.data.catalogue import data_root, passed_over, refuse_unreadable
-from medkin.data.depth import share_depth
-from medkin.data.pictures import item_id
-from medkin.data.prepare import enhance
-from medkin.data.scan import scan
+from medkin.data.layouts.scan import scan
+from medkin.data.tables.annotations import Annotations
 from medkin.data.threads import in_threads
 from medkin.errors import UserError
-from medkin.imaging.decode import decode
 from medkin.imaging.resize import resize, resize_mask
-from medkin.imaging.source import MODALITIES, Depth, Source
+from medkin.io.decode import decode
+from medkin.io.source import MODALITIES, Depth, Source
 from medkin.model.branches import Descriptors
 from medkin.model.parts import Spec, classes_in, complete
 from medkin.output import output_if

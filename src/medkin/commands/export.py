@@ -17,20 +17,20 @@ from medkin.commands.restore import Restored, kept_settings, restore, with_optio
 from medkin.commands.settings import Options, Settings, as_pairs, gather_options, resolve
 from medkin.console import say
 from medkin.data.catalogue import Catalogue
+from medkin.data.record import Record
 from medkin.data.splits import assign_splits
 from medkin.devices import CPU
-from medkin.distributed import once
+from medkin.distributed import on_first_process
 from medkin.errors import UserError
 from medkin.index.changes import find_changes, require_all_kept
 from medkin.index.files import is_index, require_room, settle
 from medkin.index.index import Index, read_items
 from medkin.index.origin import index_record, signed_origin
 from medkin.index.writing import other_inputs, write_index
+from medkin.inference.fitting import fit_after, fit_before
+from medkin.inference.inputs import Inputs, infer
 from medkin.model.checkpoint import Checkpoint
-from medkin.model.fitting import fit_after, fit_before
-from medkin.model.inference import Inputs, infer
 from medkin.model.model import learns
-from medkin.model.record import Record
 
 
 def without_epochs(settings: Settings, config: object, device: torch.device) -> tuple[Restored, Catalogue]:
@@ -97,10 +97,10 @@ def store(
         "synthetic": catalogue.synthetic or checkpoint.synthetic or before.get("synthetic", False),
         "tabled": bool(data.tables or (old and old.tabled)),
         "training_items_known": training_items_known and before.get("training_items_known", True),
-        "origin": once(lambda: signed_origin(restored.record, data)),
+        "origin": on_first_process(lambda: signed_origin(restored.record, data)),
     }
     if outputs or corrected:
-        once(lambda: write_index(folder, checkpoint, outputs, about, kept))
+        on_first_process(lambda: write_index(folder, checkpoint, outputs, about, kept))
     return f"Embedded {len(items):,} items" + (f", and corrected {corrected:,}" if corrected else "")
 
 
@@ -136,7 +136,7 @@ def export(
                 settle(folder)
             return is_index(folder)
 
-        exists = once(take_turn)
+        exists = on_first_process(take_turn)
         old, known = Existing.read(folder, plugins) if exists and append else None, True
         if old or ckpt_path:
             fingerprint = old.checkpoint.fingerprint() if old else ""

@@ -21,13 +21,13 @@ from medkin.commands.scoring import announce, caveats
 from medkin.commands.settings import Options, Settings, as_pairs, gather_options, resolve
 from medkin.console import listing, say
 from medkin.data.catalogue import Catalogue
+from medkin.data.record import record_file
 from medkin.data.splits import SPLITS
-from medkin.distributed import once
+from medkin.distributed import on_first_process
 from medkin.errors import UserError
-from medkin.model.fitting import score
-from medkin.model.inference import infer
+from medkin.inference.fitting import score
+from medkin.inference.inputs import infer
 from medkin.model.parts import modules_named
-from medkin.model.record import record_file
 from medkin.reports.sheets import example_sheet, pictures_of
 from medkin.reports.summary import write_json
 from medkin.spreadsheet import write_table
@@ -105,7 +105,7 @@ def report(run: Run, data: DataModule) -> None:
     gates = model.fusion.gates()
     facts = caveats(run.checkpoint, data.catalogue, outputs.items)
     tried = {f"selection/{name}": value for name, value in run.tried.items()}
-    once(lambda: write_json(scores | facts | tried, folder / "validation.json"))
+    on_first_process(lambda: write_json(scores | facts | tried, folder / "validation.json"))
     logged = {f"val/{name}": value for name, value in scores.items() if not name.endswith(("_low", "_high"))}
     for logger in run.trainer.loggers:
         logger.log_metrics(logged | {f"gates/{name}": gate for name, gate in gates.items()}, run.trainer.global_step)
@@ -125,7 +125,7 @@ def report(run: Run, data: DataModule) -> None:
     if hasattr(model.classifier, "importances"):
         table = pd.DataFrame({"feature": model.feature_names(), "importance": model.classifier.importances.cpu()})
         table = table.sort_values("importance", ascending=False)
-        once(lambda: write_table(table, folder / "importances.csv"))
+        on_first_process(lambda: write_table(table, folder / "importances.csv"))
         say(f"Most important features: {', '.join(table['feature'][:5])}. All are in {folder / 'importances.csv'}.")
 
     best, index = (shlex.quote(str(folder / name)) for name in (BEST, "index"))

@@ -13,16 +13,16 @@ from torch import Tensor, nn
 
 from medkin.atomic import replacing
 from medkin.console import say
+from medkin.data.cache.prepare import preparation
 from medkin.data.columns import column_names
-from medkin.data.prepare import preparation
 from medkin.devices import CPU, devices_line
 from medkin.errors import UserError
 from medkin.imaging.resize import resize
-from medkin.imaging.source import MODALITIES
+from medkin.io.source import MODALITIES
 from medkin.model.checkpoint import load_model
 from medkin.model.model import COLUMNS, Model
 from medkin.model.vote import NeighbourVote
-from medkin.output import Output
+from medkin.output import OutputFile
 from medkin.reports.summary import write_json
 
 # The largest gap allowed between the two runtimes, as a share of the largest output.
@@ -101,7 +101,10 @@ def onnx(ckpt_path: str | Path, output: str | Path, plugins: Collection[str] = (
     path = Path(output).expanduser()
     if path.suffix.lower() != ".onnx":
         raise UserError(f"Cannot write the model to {path}. Give a name that ends in .onnx.")
-    model_file, description_file = Output(path, "ONNX model"), Output(path.with_suffix(".json"), "ONNX description")
+    model_file, description_file = (
+        OutputFile(path, "ONNX model"),
+        OutputFile(path.with_suffix(".json"), "ONNX description"),
+    )
     say(devices_line(CPU))
     portable = Portable(load_model(ckpt_path, plugins, CPU)).eval()
     gap = model_file.write(partial(save, portable, ckpt_path))

@@ -13,14 +13,14 @@ from medkin.commands.recognise import read_known
 from medkin.commands.restore import restore
 from medkin.commands.settings import Options
 from medkin.console import progress, say
-from medkin.distributed import once, rank, world_size
+from medkin.distributed import on_first_process, rank, world_size
 from medkin.errors import UserError
-from medkin.evaluation.outputs import Outputs
 from medkin.index.writing import answer_columns
-from medkin.model.inference import Inputs, batches, infer
+from medkin.inference.inputs import Inputs, batches, infer
+from medkin.inference.outputs import Outputs
 from medkin.model.model import Model
 from medkin.model.recipe import Recipe
-from medkin.output import Output, output_if
+from medkin.output import OutputFile, output_if
 from medkin.reports.gradcam import overlays, own_answer
 from medkin.reports.sheets import as_image, save_sheet
 from medkin.spreadsheet import check_table_path, write_table
@@ -39,7 +39,9 @@ def prediction_table(outputs: Outputs, recipe: Recipe) -> pd.DataFrame:
 def write_overlays(model: Model, inputs: Inputs, folder: Path) -> None:
     """A Grad-CAM picture for each item, at `folder/ID.gradcam.png`."""
     objective = own_answer(model)
-    targets = once(lambda: [Output(folder / f"{name}.gradcam.png", "Grad-CAM picture") for name in inputs.items["id"]])
+    targets = on_first_process(
+        lambda: [OutputFile(folder / f"{name}.gradcam.png", "Grad-CAM picture") for name in inputs.items["id"]]
+    )
     for rows in progress(batches(np.arange(len(inputs)), inputs.batch_size)[rank() :: world_size()], "Grad-CAM"):
         for row, picture in zip(rows, overlays(model, inputs, rows, objective), strict=True):
             targets[row].write(partial(save_sheet, as_image(picture, picture.shape[-1])))
@@ -74,6 +76,6 @@ def predict(
     if checkpoint.synthetic:
         say("This model was trained on synthetic phantoms. Its answers say nothing of real images.")
     if target:
-        once(lambda: target.write(partial(write_table, table)))
+        on_first_process(lambda: target.write(partial(write_table, table)))
         say(f"Wrote {len(table):,} predictions of {recipe.target} to {output}")
     return table

@@ -8,10 +8,10 @@ import torch
 from medkin.commands.restore import Restored
 from medkin.console import listing
 from medkin.data.catalogue import Catalogue, read_catalogue
-from medkin.data.cells import class_key
-from medkin.data.history import History, split_digest
 from medkin.data.options import DataOptions
+from medkin.data.run_items import RunItems, split_digest
 from medkin.data.splits import assign_splits
+from medkin.data.tables.cells import class_key
 
 NO_RECORD = (
     "The run's record is not beside this checkpoint, so medkin cannot tell whether the model was trained on any of "
@@ -21,7 +21,7 @@ NO_RECORD = (
 
 def read_known(
     restored: Restored, device: torch.device, options: DataOptions | None = None, strict: bool = False
-) -> tuple[Catalogue, History | None]:
+) -> tuple[Catalogue, RunItems | None]:
     """The data and the run's history, if that can be had. Items gain `own` and `named_split`, the data's own."""
     checkpoint, record, settings = restored
     catalogue = read_catalogue(options or settings.options, strict, device)
@@ -31,7 +31,7 @@ def read_known(
     if history is None:
         # A split follows from the data alone, so the run's own data gives the run's own split again.
         again = items.assign(split=assign_splits(items, catalogue.options)[0])
-        history = History.of(again) if split_digest(again) == checkpoint.split_digest else None
+        history = RunItems.of(again) if split_digest(again) == checkpoint.split_digest else None
     if history is None:
         return replace(
             catalogue, items=items.assign(own=False, run_split=None), notes=[*catalogue.notes, NO_RECORD]

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from medkin.commands.settings import Options, Settings, gather_options, model_class, resolve
 from medkin.console import say
-from medkin.data.prepare import PREPARATION
+from medkin.data.cache.prepare import PREPARATION
+from medkin.data.record import Record, read_record
 from medkin.errors import UserError
 from medkin.index.files import MODEL, is_index, read_header
 from medkin.index.index import read_items
 from medkin.index.origin import index_record
 from medkin.model.checkpoint import Checkpoint, read_checkpoint, shareable
 from medkin.model.recipe import Recipe
-from medkin.model.record import Record, read_record
 from medkin.retrieval import Ranking
 
 # What a checkpoint keeps of the trainer's settings: plain values that name no class and no machine.

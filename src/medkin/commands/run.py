@@ -16,12 +16,12 @@ from medkin.atomic import write_text, writing
 from medkin.commands.processes import trainer_options
 from medkin.commands.restore import kept_settings
 from medkin.commands.settings import Settings, model_class
-from medkin.distributed import once
+from medkin.data.record import write_record
+from medkin.distributed import on_first_process
+from medkin.inference.fitting import fit_after, fit_before
 from medkin.model.checkpoint import PREFIX, Checkpoint, read_contents, write_contents
-from medkin.model.fitting import fit_after, fit_before
 from medkin.model.model import learns
 from medkin.model.parts import modules_named
-from medkin.model.record import write_record
 from medkin.spreadsheet import write_table
 from medkin.training import Classifier, DataModule
 from medkin.training.saving import BEST, LAST, KeepCheckpoints
@@ -107,8 +107,8 @@ def train(
         fit_before(model, data.items("train"), data.options)
     training, validation = data.inputs(model, "train"), data.inputs(model, "val")
 
-    keeper.folder = folder = once(place)
-    once(lambda: write_inputs(folder, settings, data, checkpoint))
+    keeper.folder = folder = on_first_process(place)
+    on_first_process(lambda: write_inputs(folder, settings, data, checkpoint))
     if given.get("logger", True) is True:
         trainer.logger = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
     contents: dict[str, Any] = {}
@@ -121,13 +121,13 @@ def train(
     if learns(model):
         trainer.fit(module, datamodule=data, ckpt_path=resume, weights_only=True)
         model.to(trainer.strategy.root_device)
-        if not once((folder / BEST).exists):
+        if not on_first_process((folder / BEST).exists):
             trainer.save_checkpoint(folder / BEST, weights_only=False)
-        model.load_state_dict(once(best_weights))
+        model.load_state_dict(on_first_process(best_weights))
 
     model.recipe = replace(model.recipe, mirror=module.mirrors)
     tried = fit_after(model, training, validation)
-    once(lambda: write_contents(contents | checkpoint.contents(), folder / BEST))
-    if not once((folder / LAST).exists):
-        once(lambda: write_contents(contents | checkpoint.contents(), folder / LAST))
+    on_first_process(lambda: write_contents(contents | checkpoint.contents(), folder / BEST))
+    if not on_first_process((folder / LAST).exists):
+        on_first_process(lambda: write_contents(contents | checkpoint.contents(), folder / LAST))
     return Run(folder, checkpoint, trainer, tried)

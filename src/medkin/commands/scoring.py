@@ -13,14 +13,14 @@ from medkin.commands.restore import restore
 from medkin.commands.settings import Options
 from medkin.console import listing, say
 from medkin.data.catalogue import Catalogue
-from medkin.data.history import SEEN, History
+from medkin.data.run_items import SEEN, RunItems
 from medkin.data.splits import EXCLUDED
-from medkin.distributed import once
+from medkin.distributed import on_first_process
 from medkin.errors import UserError, nearest
 from medkin.evaluation.scores import Scores
+from medkin.inference.fitting import score
+from medkin.inference.inputs import Inputs, infer
 from medkin.model.checkpoint import Checkpoint
-from medkin.model.fitting import score
-from medkin.model.inference import Inputs, infer
 from medkin.output import output_if
 from medkin.reports.summary import caveat_lines, score_table, write_json
 
@@ -40,7 +40,7 @@ def announce(title: str, scores: Scores, facts: dict[str, bool]) -> None:
         say(line)
 
 
-def choose_items(items: pd.DataFrame, history: History | None, split: str) -> tuple[pd.DataFrame, str]:
+def choose_items(items: pd.DataFrame, history: RunItems | None, split: str) -> tuple[pd.DataFrame, str]:
     """The items to score, from those that `history` has recognised, and a line that says which they are."""
     own, expected = items["run_split"] == split, history.count(split) if history else 0
     named = items["named_split"]
@@ -114,7 +114,7 @@ def score_split(
     announce("Test" if split == "test" else "Validation", scores, facts)
     results = scores | facts | {"training_items_known": history is not None, "items_of_unknown_class": len(strangers)}
     if target:
-        once(lambda: target.write(partial(write_json, results)))
+        on_first_process(lambda: target.write(partial(write_json, results)))
     return results
 
 

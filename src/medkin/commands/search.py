@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from medkin.console import say
+from medkin.data.cache.depth import DEEPER
 from medkin.data.catalogue import PASSED_OVER, Paths, read_queries
-from medkin.data.depth import DEEPER
 from medkin.devices import devices_line
 from medkin.errors import UserError
 from medkin.index.index import Index

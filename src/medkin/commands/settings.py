@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser, Namespace, get_loader
 
+from medkin.commands import SECTIONS
 from medkin.commands.config import find_config, read_config
 from medkin.commands.overrides import as_list, assign
-from medkin.commands.usage import SECTIONS
 from medkin.data.options import DataOptions
 from medkin.errors import UserError, nearest
 

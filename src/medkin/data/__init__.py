@@ -1,0 +1,1 @@
+"""From a root and its tables to items and their splits."""

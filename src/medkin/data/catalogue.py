@@ -10,14 +10,14 @@ import pandas as pd
 import torch
 
 from medkin.console import listing
-from medkin.data.annotations import Annotations
-from medkin.data.copies import find_copies, tie_patients
+from medkin.data.audit.copies import find_copies, tie_patients
+from medkin.data.cache.pictures import cache_items
+from medkin.data.cache.store import CACHE_VERSION, SCRATCH
+from medkin.data.layouts.scan import Scan, scan
 from medkin.data.options import DataOptions
 from medkin.data.paths import path_text
 from medkin.data.phantoms import is_synthetic, write_phantoms
-from medkin.data.pictures import cache_items
-from medkin.data.scan import Scan, scan
-from medkin.data.store import CACHE_VERSION, SCRATCH
+from medkin.data.tables.annotations import Annotations
 from medkin.devices import CPU
 from medkin.errors import UserError
 from medkin.user import cache_folder

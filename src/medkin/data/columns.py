@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from medkin.data.cells import is_number, spelling
+from medkin.data.tables.cells import is_number, spelling
 from medkin.errors import UserError
 
 PREFIX = "column:"

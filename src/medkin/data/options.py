@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from medkin.errors import UserError
-from medkin.imaging.source import Intensity
+from medkin.io.source import Intensity
 
 MAX_SIZE = 4096
 # The options that name files. They may name patients too, so no checkpoint holds them.

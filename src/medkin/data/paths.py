@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from medkin.data.folders import valid_text
+from medkin.data.layouts.folders import valid_text
 
 
 def path_text(path: Path) -> str:

@@ -6,9 +6,9 @@ from torch import Tensor
 
 from medkin.evaluation.head import head_bases, head_chance, head_statistics
 from medkin.evaluation.intervals import Basis, Scores, Statistics, estimate, means, over_classes
-from medkin.evaluation.outputs import Outputs, embedded, patient_codes
 from medkin.evaluation.queries import query_bases
 from medkin.evaluation.scores import K
+from medkin.inference.outputs import Outputs, embedded, patient_codes
 from medkin.retrieval import Ranking, score_limits, score_queries
 
 PRECISION = f"precision@{K}"

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from medkin.evaluation.classification import class_scores
 from medkin.evaluation.intervals import Basis, Scores, Statistics, effective_count, means
-from medkin.evaluation.outputs import Outputs, codes, group_means, patient_codes
+from medkin.inference.outputs import Outputs, codes, group_means, patient_codes
 
 
 def head_statistics(outputs: Outputs, classes: list[str]) -> Statistics:

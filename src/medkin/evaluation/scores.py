@@ -9,8 +9,8 @@ from torch import Tensor
 from medkin.evaluation.classification import classification_scores
 from medkin.evaluation.head import head_bases, head_chance, head_statistics
 from medkin.evaluation.intervals import Scores, estimate, means
-from medkin.evaluation.outputs import Outputs, codes, embedded, patient_codes
 from medkin.evaluation.queries import query_bases, sample_queries
+from medkin.inference.outputs import Outputs, codes, embedded, patient_codes
 from medkin.retrieval import Embedded, Ranking, by_class, score_limits, score_queries
 
 K = 10

@@ -1,0 +1,1 @@
+"""From tensor to tensor: resizing, denoising, bias correction and regions."""

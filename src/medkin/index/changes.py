@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from medkin.console import listing
-from medkin.data.history import pair_off, with_copies
 from medkin.data.membership import among, as_spelled
 from medkin.data.paths import path_text, text_path
+from medkin.data.run_items import pair_off, with_copies
 from medkin.errors import UserError
 
 

@@ -12,16 +12,16 @@ import torch
 from torch import Tensor
 from xxhash import xxh3_64_hexdigest
 
+from medkin.data.audit.copies import find_copies, tie_patients
 from medkin.data.catalogue import Catalogue, Paths, read_queries
-from medkin.data.copies import find_copies, tie_patients
 from medkin.data.membership import among
 from medkin.devices import default_device
 from medkin.errors import UserError, nearest
-from medkin.evaluation.outputs import Outputs, codes, distinct
 from medkin.index.files import EMBEDDINGS, FORMAT, ITEMS, MODEL, current, read_header, undisturbed
-from medkin.index.standing import Reference, is_far, neighbour_scores, standing
+from medkin.index.percentiles import Reference, is_far, neighbour_scores, standing
+from medkin.inference.inputs import Inputs, answer, infer
+from medkin.inference.outputs import Outputs, codes, distinct
 from medkin.model.checkpoint import Checkpoint, read_checkpoint
-from medkin.model.inference import Inputs, answer, infer
 from medkin.retrieval import Embedded, Ranking
 from medkin.retrieval.by_patient import top_patients
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from medkin.data.history import History
 from medkin.data.options import DataOptions
+from medkin.data.record import Record, paths_in, read_record, record_file
+from medkin.data.run_items import RunItems
 from medkin.errors import UserError
 from medkin.model.checkpoint import Checkpoint, read_checkpoint
 from medkin.model.parts import modules_named
-from medkin.model.record import Record, paths_in, read_record, record_file
 from medkin.user import if_own, sign
 
 
@@ -24,7 +24,7 @@ def index_record(header: dict[str, Any], items: pd.DataFrame, checkpoint: Checkp
     origin = if_own(header.get("origin")) or {}
     paths, run = origin.get("paths"), origin.get("checkpoint")
     if checkpoint.format_1:
-        return Record(History.from_format_1(checkpoint.format_1["history"]), paths)
+        return Record(RunItems.from_format_1(checkpoint.format_1["history"]), paths)
     if run:
         with suppress(UserError):
             path = Path(run)
@@ -33,4 +33,4 @@ def index_record(header: dict[str, Any], items: pd.DataFrame, checkpoint: Checkp
             if source.run == checkpoint.run and (history := read_record(source, path).history):
                 return Record(history, paths, path)
     complete = header.get("holds_run")
-    return Record(History.of(items, tabled=header.get("tabled", False)) if complete else None, paths)
+    return Record(RunItems.of(items, tabled=header.get("tabled", False)) if complete else None, paths)

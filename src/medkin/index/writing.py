@@ -9,11 +9,11 @@ import pandas as pd
 import torch
 
 from medkin.data.columns import PREFIX
-from medkin.data.history import split_digest
-from medkin.evaluation.outputs import Outputs
+from medkin.data.run_items import split_digest
 from medkin.index.files import EMBEDDINGS, FORMAT, HEADER, ITEMS, MODEL, read_header, staging
 from medkin.index.index import LATER_COLUMNS, SHARE, as_gallery, checksum
-from medkin.index.standing import neighbour_scores
+from medkin.index.percentiles import neighbour_scores
+from medkin.inference.outputs import Outputs
 from medkin.model.checkpoint import Checkpoint, write_contents
 from medkin.model.recipe import Recipe
 from medkin.user import digest

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from medkin.errors import UserError
-from medkin.imaging.source import MODALITIES
+from medkin.io.source import MODALITIES
 from medkin.model.parts import build
 
 

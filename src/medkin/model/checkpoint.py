@@ -10,12 +10,12 @@ from typing import Any
 import torch
 
 from medkin.atomic import replacing
-from medkin.data.history import History, split_digest
+from medkin.data.cache.prepare import PREPARATION
 from medkin.data.options import PATHS
-from medkin.data.prepare import PREPARATION
+from medkin.data.run_items import RunItems, split_digest
 from medkin.devices import default_device
 from medkin.errors import UserError
-from medkin.model.inference import state_digest
+from medkin.inference.inputs import state_digest
 from medkin.model.model import Model, learns
 from medkin.model.parts import refuse_foreign
 from medkin.model.recipe import Recipe
@@ -93,7 +93,7 @@ def from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
         recipe["parts"]["classifier"] = arguments["classifier"] = None
     if recipe["late_fusion"]:
         arguments["measure"] = "euclidean"
-    history = History.from_format_1(header.pop("history"))
+    history = RunItems.from_format_1(header.pop("history"))
     return header | {"split_digest": split_digest(history.rows), "run": digest(history.salt)[:16]}
 
 

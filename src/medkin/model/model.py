@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from medkin.data.catalogue import Paths, read_queries
 from medkin.data.columns import column_names
 from medkin.errors import UserError
+from medkin.inference.inputs import Inputs, infer
 from medkin.model.branches import Descriptors, branch_names
-from medkin.model.inference import Inputs, infer
 from medkin.model.parts import build
 from medkin.model.recipe import Recipe
 from medkin.model.vote import NeighbourVote

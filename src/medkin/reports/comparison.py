@@ -8,10 +8,10 @@ from scipy import stats
 from medkin.console import progress
 from medkin.evaluation.classification import curve
 from medkin.evaluation.intervals import estimate, means
-from medkin.evaluation.outputs import Outputs, codes, embedded
 from medkin.evaluation.queries import query_bases
 from medkin.evaluation.scores import head_scores, rankings_beside
-from medkin.model.fitting import sample
+from medkin.inference.fitting import sample
+from medkin.inference.outputs import Outputs, codes, embedded
 from medkin.retrieval import MEASURES, Embedded, Ranking, precision_recall_curve, score_limits, score_queries
 
 DEPTHS = tuple(range(5, 101, 5))

@@ -10,7 +10,7 @@ from medkin.data.catalogue import Catalogue, read_queries
 from medkin.data.options import DataOptions
 from medkin.data.paths import text_path
 from medkin.errors import UserError
-from medkin.imaging.source import Intensity
+from medkin.io.source import Intensity
 from medkin.reports.sheets import SIDE, pictures_of
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from medkin.data.prepare import to_float
+from medkin.data.cache.prepare import to_float
 from medkin.errors import UserError
 from medkin.imaging.resize import resize
-from medkin.model.inference import Inputs, exactly
+from medkin.inference.inputs import Inputs, float32_inference
 from medkin.model.model import Model
 from medkin.networks.last_map import Map, watching
 from medkin.networks.linearised import Linearised
@@ -47,7 +47,7 @@ def likeness(to: Tensor) -> Callable[[Tensor], Tensor]:
 
 def heat_maps(model: Model, images: Tensor, fixed: dict[str, Tensor], objective: Callable[[Tensor], Tensor]) -> Tensor:
     """(B, 1, H, W) in [0, 1], summed over the backbones' last spatial maps."""
-    with exactly(model), differentiable_rnns(model), torch.enable_grad():
+    with float32_inference(model), differentiable_rnns(model), torch.enable_grad():
         with ExitStack() as stack, Linearised():
             found = {name: stack.enter_context(watching(backbone)) for name, backbone in model.backbones.items()}
             # Frozen backbones run here too, as their cached outputs carry no gradient.

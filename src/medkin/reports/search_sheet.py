@@ -8,9 +8,9 @@ from torch import Tensor
 from medkin.data.membership import among
 from medkin.data.options import DataOptions
 from medkin.errors import UserError
-from medkin.evaluation.outputs import Outputs
 from medkin.index.index import Index
-from medkin.model.inference import Inputs
+from medkin.inference.inputs import Inputs
+from medkin.inference.outputs import Outputs
 from medkin.reports.gallery import indexed_pictures, read_again
 from medkin.reports.gradcam import likeness, overlays, require_backbone
 from medkin.reports.sheets import MOST_HITS, MOST_ROWS, draw_sheet, hit_row, pictures_of

@@ -11,12 +11,12 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from medkin.atomic import replacing
-from medkin.data.pictures import Pictures
-from medkin.data.prepare import to_float
+from medkin.data.cache.pictures import Pictures
+from medkin.data.cache.prepare import to_float
 from medkin.errors import UserError
-from medkin.evaluation.outputs import Outputs, embedded
 from medkin.imaging.resize import resize
-from medkin.imaging.source import MODALITIES
+from medkin.inference.outputs import Outputs, embedded
+from medkin.io.source import MODALITIES
 from medkin.retrieval import Ranking
 
 SIDE, GAP, FRAME, LINE, LINES = 128, 8, 4, 13, 2

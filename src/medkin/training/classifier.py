@@ -14,15 +14,15 @@ from lightning.pytorch.plugins import TorchSyncBatchNorm
 from torch import Tensor
 
 from medkin.console import say
-from medkin.data.history import split_digest
+from medkin.data.record import write_record
+from medkin.data.run_items import split_digest
 from medkin.errors import UserError
 from medkin.evaluation.scores import selection_score
+from medkin.inference.fitting import fit_before, score, targets
+from medkin.inference.inputs import Batch, answer, float32_inference, unpack
 from medkin.model.checkpoint import KEY, Checkpoint, check_contents
-from medkin.model.fitting import fit_before, score, targets
-from medkin.model.inference import Batch, answer, exactly, unpack
 from medkin.model.model import Model, learns
 from medkin.model.parts import Spec
-from medkin.model.record import write_record
 from medkin.training.augment import augment
 from medkin.training.collector import Collector
 from medkin.training.datamodule import DataModule
@@ -228,7 +228,7 @@ class Classifier(L.LightningModule):
 
     def validation_step(self, batch: Batch) -> dict[str, Any]:
         model = self.model
-        with exactly(model):
+        with float32_inference(model):
             embeddings = model(*unpack(batch, self.device))
             answers = model.answers(embeddings) if model.ranking.group_first else None
         self.collector.add({"ids": batch["rows"], "embeddings": embeddings})

@@ -15,7 +15,7 @@ from medkin.data.options import DataOptions
 from medkin.data.splits import SPLITS, assign_splits
 from medkin.devices import CPU
 from medkin.errors import UserError
-from medkin.model.inference import Inputs
+from medkin.inference.inputs import Inputs
 from medkin.model.model import Model
 from medkin.training.samplers import EvaluationBatches, TrainingBatches
 

@@ -8,12 +8,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from medkin.data.pictures import Pictures
-from medkin.data.prepare import to_float
+from medkin.data.cache.pictures import Pictures
+from medkin.data.cache.prepare import to_float
 from medkin.features import HOG
 from medkin.imaging.grey import to_grey
 from medkin.imaging.resize import resize
-from medkin.model.inference import batches
+from medkin.inference.inputs import batches
 
 ITEMS, FEWEST_A_CLASS, FOLDS, THUMBNAIL = 512, 16, 5, 16
 # Mirroring wrongly costs the target and not mirroring costs little, so the test is lenient.

@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 
 from medkin.errors import UserError
-from medkin.evaluation.outputs import Outputs, embedded
 from medkin.evaluation.scores import LOGGED_MEASURES, K, retrieval_scores
+from medkin.inference.outputs import Outputs, embedded
 from medkin.retrieval import Ranking
 from medkin.training.collector import Collector
 

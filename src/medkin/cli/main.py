@@ -1,0 +1,119 @@
+"""The command line. It imports a command's module, and so torch, only once the words have been understood."""
+
+import atexit
+import gc
+import os
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from importlib import import_module
+from typing import Any, NoReturn
+
+from medkin.cli.usage import COMMANDS, FLAGS, SETTINGS_HELP
+from medkin.commands import SECTIONS
+from medkin.errors import UserError, nearest
+
+LISTS = (
+    *("data.table", "data.classes", "data.columns", "data.include", "data.exclude"),
+    *("model.descriptors", "model.backbones", "model.depths"),
+)
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def boolean(word: str) -> bool:
+    if word.lower() not in ("true", "false"):
+        raise ArgumentTypeError(f"{word} is neither true nor false")
+    return word.lower() == "true"
+
+
+def make_parser() -> tuple[Parser, dict[str, Any]]:
+    style: dict[str, Any] = {"formatter_class": RawDescriptionHelpFormatter, "allow_abbrev": False}
+    example = f"example:\n  python -m train fit {COMMANDS['fit'].example}"
+    about = "medkin: train on medical images, score retrieval honestly, and find an image's nearest kin."
+    parser = Parser("python -m train", description=about, epilog=example, **style)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        epilog = f"{SETTINGS_HELP * command.settings}example:\n  python -m train {name} {command.example}"
+        sub = commands.add_parser(name, help=command.summary, description=command.summary, epilog=epilog, **style)
+        for marked in command.flags:
+            flag = marked.rstrip("!")
+            described = dict(FLAGS.get(f"{name} {flag}") or FLAGS[flag])
+            described.setdefault("help", command.output)
+            described |= {"type": boolean, "nargs": "?", "const": True} if described.get("type") is bool else {}
+            sub.add_argument(f"--{flag}", required=marked.endswith("!"), **described)
+    return parser, commands.choices
+
+
+def split_settings(words: list[str]) -> tuple[list[str], list[tuple[str, Any]]]:
+    """Take the `--data.*`, `--model.*` and `--trainer.*` options out of the words, keeping their order."""
+    others: list[str] = []
+    found: list[tuple[str, list[str]]] = []
+    values = others
+    for word in words:
+        if word.startswith("--") or word == "-h":
+            name, equals, value = word[2:].partition("=")
+            if name.partition(".")[0] in SECTIONS:
+                values = [value] if equals else []
+                found.append((name.replace("-", "_"), values))
+                continue
+            values, word = others, word[:2] + name.replace("-", "_") + equals + value
+        values.append(word)
+    options: list[tuple[str, Any]] = []
+    for name, given in found:
+        if not given or (len(given) > 1 and name not in LISTS):
+            raise UserError(f"--{name} takes one value, and has {len(given)}. Put quotes round a value with spaces.")
+        repeated = name in LISTS and name in dict(options)
+        options.append((name + "+" * repeated, given if len(given) > 1 else given[0]))
+    return others, options
+
+
+def run(words: list[str]) -> int:
+    parser, commands = make_parser()
+    if not words or words[0] in ("-h", "--help"):
+        parser.print_help()
+        return 0
+    if words[0] not in commands:
+        raise UserError(f"There is no command {words[0]}. {nearest(words[0], commands)}")
+    command, (others, options) = COMMANDS[words[0]], split_settings(words[1:])
+    flags = [f"--{flag.rstrip('!')}" for flag in (*command.flags, "help")]
+    unknown = [
+        word.partition("=")[0] for word in others if word.startswith("--") and word.partition("=")[0] not in flags
+    ]
+    for word in unknown + [f"--{name}" for name, _ in options if not command.settings]:
+        usual = [
+            "--data.root",
+            "--data.table",
+            "--trainer.max_epochs",
+            "--trainer.devices",
+            "--model.lr",
+        ] * command.settings
+        raise UserError(f"`{words[0]}` has no option {word}. {nearest(word, flags + usual)}")
+    arguments = {
+        name: value for name, value in vars(commands[words[0]].parse_args(others)).items() if value is not None
+    }
+    from medkin.slurm import requeue_on_signal
+
+    requeue_on_signal()
+    function = getattr(import_module(f"medkin.commands.{command.module or words[0]}"), words[0])
+    result = function(**arguments, **({"options": options} if command.settings else {}))
+    return int(words[0] == "check" and result["faults"] > 0)
+
+
+def main(words: list[str] | None = None) -> None:
+    # As `python -m` does, so that the `medkin` script finds a plug-in in the working directory too.
+    sys.path.append(os.getcwd())  # noqa: PTH109
+    # The imports make millions of objects that live to the end. Searching them for garbage only wastes seconds.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    try:
+        sys.exit(run(sys.argv[1:] if words is None else words))
+    except (UserError, OSError) as error:
+        from medkin.console import printable
+
+        print("error:", printable(" ".join(str(error).split())), file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

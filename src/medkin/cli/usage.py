@@ -1,0 +1,132 @@
+"""What `--help` says: each command, its flags and an example."""
+
+from typing import Any, NamedTuple
+
+
+class Command(NamedTuple):
+    """`flags` that end in ! are required. `settings` tells whether it takes `--data.*` and the like."""
+
+    summary: str
+    flags: tuple[str, ...]
+    example: str
+    output: str = ""
+    settings: bool = True
+    module: str | None = None
+
+
+BEST = "--ckpt_path checkpoints/fusion/version_0/best.ckpt"
+SCORING = ("ckpt_path!", "config", "output", "gallery", "plugins")
+
+COMMANDS = {
+    "check": Command(
+        "Look for unreadable files, duplicates, leaks and shortcuts. Exits 1 on a fault.",
+        ("config", "output", "sheet"),
+        "--data.root scans --data.table labels.xlsx --sheet seen.png",
+        "a JSON file for the findings",
+    ),
+    "fit": Command(
+        "Train a model. With no --data.root it trains on synthetic phantoms.",
+        ("config", "ckpt_path", "plugins"),
+        "--config denception_brats.yaml --data.root BraTS",
+    ),
+    "validate": Command(
+        "Score a checkpoint on its validation items.", SCORING, BEST, "a JSON file for the scores", module="scoring"
+    ),
+    "test": Command(
+        "Score a checkpoint on its test items, or on other data.",
+        SCORING,
+        f"{BEST} --output metrics.json",
+        "a JSON file for the scores",
+        module="scoring",
+    ),
+    "crossval": Command(
+        "Cross-validate by patient, and measure what the descriptors add.",
+        ("config!", "output!", "folds", "ablate"),
+        "--config fusion.yaml --data.root scans --output folds",
+        "a new folder for the runs, predictions and scores, or one that a killed crossval left",
+    ),
+    "predict": Command(
+        "Write the model's answer for every item.",
+        ("ckpt_path!", "output!", "config", "gradcam", "plugins"),
+        f"{BEST} --data.root new_scans --output predictions.csv",
+        "a CSV or Parquet file",
+    ),
+    "export": Command(
+        "Embed every item into an index.",
+        ("output!", "ckpt_path", "config", "append", "overwrite", "plugins"),
+        f"{BEST} --output index",
+        "the index's folder",
+    ),
+    "search": Command(
+        "Find the nearest items to a file, a case or a folder of them.",
+        ("index!", "query!", "k", "measure", "by", "expand", "table", "output", "sheet", "gradcam", "plugins"),
+        "--index index --query scan.png --sheet hits.png",
+        "a CSV or Parquet file for the hits",
+        settings=False,
+    ),
+    "compare": Command(
+        "Report every measure on one or more indexes, as one HTML page with CSV tables.",
+        ("index!", "output!", "queries"),
+        "--index index other_index --output report",
+        "the report's folder",
+        settings=False,
+    ),
+    "describe": Command(
+        "Write handcrafted features, one row an item.",
+        ("features!", "output!", "region"),
+        "--data.root scans --features glcm lbp --output features.csv",
+        "a CSV or Parquet file",
+    ),
+    "onnx": Command(
+        "Write the model as ONNX, and check it under ONNX Runtime.",
+        ("ckpt_path!", "output!", "plugins"),
+        f"{BEST} --output model.onnx",
+        "an .onnx file; a .json of the preprocessing goes beside it",
+        settings=False,
+    ),
+}
+
+# Keyed by flag, or by command and flag where one command reads it in its own way.
+FLAGS: dict[str, dict[str, Any]] = {
+    "ablate": {
+        "type": bool,
+        "metavar": "BOOL",
+        "help": "also run the backbones alone and the descriptors alone (true)",
+    },
+    "append": {"type": bool, "metavar": "BOOL", "help": "add to an index, and correct its labels and paths (false)"},
+    "overwrite": {
+        "type": bool,
+        "metavar": "BOOL",
+        "help": "replace an index, dropping items that the data lacks (false)",
+    },
+    "by": {"choices": ("item", "patient"), "help": "what to rank (item)"},
+    "ckpt_path": {"metavar": "CKPT", "help": "a best.ckpt or last.ckpt"},
+    "config": {"metavar": "NAME", "help": "a YAML file here, or one of medkin's own, such as fusion.yaml"},
+    "expand": {"type": int, "metavar": "N", "help": "search again with the mean of the query and its first N hits (0)"},
+    "features": {"nargs": "+", "metavar": "NAME", "help": "glcm, lbp, hog, tamura, vesselness, mksift and so on"},
+    "folds": {"type": int, "metavar": "N", "help": "how many folds (5)"},
+    "gallery": {"choices": ("rest", "train"), "help": "what each item queries: the rest of its split, or train (rest)"},
+    "predict gradcam": {"metavar": "DIR", "help": "write a Grad-CAM picture of each item in this folder"},
+    "search gradcam": {"type": bool, "metavar": "BOOL", "help": "tint the sheet where pictures resemble (false)"},
+    "compare index": {"nargs": "+", "help": "folders that `export` wrote"},
+    "index": {"help": "a folder that `export` wrote"},
+    "k": {"type": int, "help": "hits for each query (10)"},
+    "measure": {"help": "rdbsm, tanimoto, cosine, jaccard, canberra, chebyshev, euclidean or pearson (the model's)"},
+    "output": {"metavar": "PATH"},
+    "plugins": {"nargs": "+", "metavar": "MODULE", "help": "your own modules whose classes the checkpoint may name"},
+    "queries": {"choices": ("held-out", "all"), "help": "all lets items that shaped the model query too (held-out)"},
+    "query": {"nargs": "+", "metavar": "PATH", "help": "files, cases or folders"},
+    "region": {"metavar": "NAME", "help": "OtsuRegion or MRFRegion, for items with no mask"},
+    "sheet": {"metavar": "PNG", "help": "draw the pictures in this file"},
+    "table": {"metavar": "FILE", "help": "the queries' table, for a model that reads columns or masks"},
+}
+
+SETTINGS_HELP = """settings, over those of the checkpoint and the config:
+  --data.root DIR       class folders, any tree of images, or BraTS cases
+  --data.table FILE ..  CSV or Excel files of labels, patients, splits or masks
+  --data.NAME VALUE     target, classes, patient_pattern, size, batch_size, skip_unreadable and more
+  --model.NAME VALUE    lr, epochs, descriptors, classifier, measure and more
+  --trainer.NAME VALUE  any argument of Lightning's Trainer, such as max_epochs or devices
+  --seed_everything N   fixes the training's random draws
+
+"""

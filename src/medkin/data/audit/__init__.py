@@ -1,0 +1,1 @@
+"""Copies, leaks and shortcuts among the items."""

@@ -1,0 +1,1 @@
+"""Prepared pictures and features, kept on disk."""

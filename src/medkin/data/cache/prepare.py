@@ -1,0 +1,76 @@
+"""From a source to the pixels that a model sees. Every command and every query comes this way."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
+
+from medkin.data.audit.sketch import sketch
+from medkin.data.options import DataOptions
+from medkin.imaging.resize import resize, resize_mask
+from medkin.io.decode import decode
+from medkin.io.source import Source
+
+# 16 bits hold every 8-bit value exactly, as 65535 is 255 × 257.
+WHITE = 65535
+PREPARATION = ("size", "intensity", "denoise", "bias_correction")
+
+
+def preparation(options: DataOptions) -> dict[str, Any]:
+    """The options that change every prepared picture. `bit_depth` changes only some, and is part of their keys."""
+    return {name: getattr(options, name) for name in PREPARATION}
+
+
+def quantise(pixels: Tensor) -> np.ndarray:
+    scaled = pixels.numpy() * np.float32(WHITE)
+    scaled += 0.5
+    return scaled.astype(np.uint16, order="C")
+
+
+def to_float(pixels: Tensor) -> Tensor:
+    return pixels.float().div_(WHITE)
+
+
+def pixel_digest(picture: np.ndarray) -> str | None:
+    """Equal for equal decoded pixels, in whatever format they were saved. None for a blank picture."""
+    if (picture.min((1, 2)) == picture.max((1, 2))).all():
+        return None
+    return xxh3_128_hexdigest(picture.data, seed=xxh3_64_intdigest(repr(picture.shape).encode()))[:24]
+
+
+def enhance(pixels: Tensor, options: DataOptions, device: torch.device) -> Tensor:
+    if options.denoise:
+        from medkin.imaging.denoise import bm3d
+
+        pixels = bm3d(pixels.to(device), options.denoise / 255).cpu().clamp(0, 1)
+    if options.bias_correction:
+        from medkin.imaging.bias import n4
+
+        pixels = n4(pixels).clamp(0, 1)
+    return pixels
+
+
+def prepare(
+    source: Source, options: DataOptions, bit_depth: int, device: torch.device
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """The source's items as uint16 (S, C, size, size), a mask being one more channel, and plain facts about them."""
+    decoded = decode(source, options.intensity, bit_depth)
+    planes = enhance(resize(decoded.pixels, options.size), options, device)
+    has_region = None
+    if decoded.mask is not None:
+        region = resize_mask(decoded.mask, options.size)
+        planes, has_region = torch.cat([planes, region], 1), region.flatten(1).any(1).tolist()
+    _, channels, height, width = decoded.pixels.shape
+    facts = {
+        "slice": decoded.slices,
+        "tumour": decoded.tumour,
+        "has_region": has_region,
+        "pixels": [pixel_digest(quantise(picture)) for picture in decoded.pixels],
+        "sketch": sketch(decoded.pixels),
+        "frame": decoded.frames,
+        "depth": decoded.depth,
+        "traits": [channels, decoded.format, decoded.stored_channels, width, height],
+    }
+    return quantise(planes), facts

@@ -1,0 +1,80 @@
+"""What the names of files and folders mean: splits, classes, wrappers, masks and clutter."""
+
+import re
+from collections.abc import Collection
+
+from medkin.io.formats import stem
+
+Folders = tuple[str, ...]
+
+_SPLIT = re.compile(
+    r"(?:(?P<train>train(?:ing)?)|(?P<val>val|valid|validate|validation|dev)|(?P<test>test(?:ing)?))"
+    r"(?:[ _-]?(?:set|split|data|dataset|images|imgs|20\d\d))?",
+    re.I,
+)
+_WRAPPER = re.compile(r"images?|imgs?|imagest[rs]|dicoms?", re.I)
+_MASK_FOLDER = re.compile(
+    r"(?!with|no[ _-]?mask).*masks?|labels?|labelst[rs]|segs?|segmentations?|annotations?|gt|.*ground[ _-]?truths?",
+    re.I,
+)
+_MASK_FILE = re.compile(
+    r"(?:^|[ ._-])(?:masks?|seg|segm|segmentation|gt)(?:[ _-]?\d{1,2})?$|^(?:mask|segmentation)[ _-]?\d|^mask[ _-]",
+    re.I,
+)
+_MASK_WORD = re.compile(r"(?:^|[ ._-])(?:masks?|segmentation|segm?|gt)(?![a-z])", re.I)
+_IMAGE_WORD = re.compile(r"(?:^|[ ._-])(?:image|img|volume)(?![a-z])", re.I)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+
+
+def valid_text(name: str) -> str:
+    r"""A name with each byte that is not UTF-8 written out, as in `caf\xe9`."""
+    return _SURROGATE.sub(lambda odd: f"\\x{ord(odd[0]) & 0xFF:02x}", name)
+
+
+def is_wrapper(name: str) -> bool:
+    return bool(_WRAPPER.fullmatch(name))
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _CLUTTER
+
+
+def is_mask_folder(name: str) -> bool:
+    return bool(_MASK_FOLDER.fullmatch(name))
+
+
+def is_mask_file(name: str) -> bool:
+    return bool(_MASK_FILE.search(stem(name)))
+
+
+def mask_word(name: str) -> str:
+    """The part of a file's name that suggests a mask, such as `_seg`, or the empty string."""
+    words = _MASK_WORD.findall(stem(name)) if is_mask_file(name) else []
+    return words[-1] if words else ""
+
+
+def image_stems(name: str) -> list[str]:
+    """A file's stem, then what an image and its mask have in common: `x` for `x_mask_2`, `mask_x` and `image_x`."""
+    own = stem(name).lower()
+    words = list((_MASK_WORD if is_mask_file(name) else _IMAGE_WORD).finditer(own))
+    if not words:
+        return [own]
+    before, after = own[: words[-1].start()], own[words[-1].end() :]
+    return [own, before, before + after] if before and after else [own, before or after.lstrip(" ._-")]
+
+
+def split_of(folders: Folders) -> str | None:
+    """The split that the innermost split folder names."""
+    return next((match.lastgroup for name in reversed(folders) if (match := _SPLIT.fullmatch(name))), None)
+
+
+def classes_of(places: Collection[Folders]) -> dict[Folders, str | None]:
+    """Each place's class: its outermost folder that is no split, no wrapper, and not one that holds all the others."""
+    names = {place: [name for name in place if not _SPLIT.fullmatch(name) and not is_wrapper(name)] for place in places}
+    depth = 0
+    while len({own[depth] for own in names.values() if own[depth:]}) == 1 and any(
+        own[depth + 1 :] for own in names.values()
+    ):
+        depth += 1
+    return {place: own[depth] if own[depth:] else None for place, own in names.items()}

@@ -1,0 +1,187 @@
+"""Find the pictures, volumes, DICOM series and BraTS cases under a root."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from pathlib import Path
+
+from medkin.data.layouts.brats import decathlon_case
+from medkin.data.layouts.folders import Folders, classes_of, is_mask_file, split_of, valid_text
+from medkin.data.layouts.mask_detection import find_masks
+from medkin.data.layouts.mask_pattern import MaskPattern, namesakes
+from medkin.data.layouts.selection import Selection
+from medkin.data.layouts.walk import MASKS, OTHER, File, Walk, family_of
+from medkin.errors import UserError
+from medkin.io.formats import IMAGE_SUFFIXES
+from medkin.io.source import Source
+
+Placed = tuple[Folders, Source]
+
+
+@dataclass
+class Scan:
+    """What lies under a root.
+
+    Attributes:
+        sources: Sorted by id.
+        passed_over: How many entries are not samples, for each reason.
+        unreadable: One line for each id that the scan itself finds broken. These are not among the sources.
+    """
+
+    sources: list[Source] = field(default_factory=list)
+    passed_over: Counter[str] = field(default_factory=Counter)
+    unreadable: dict[str, str] = field(default_factory=dict)
+
+
+def scan(root: Path, mask_pattern: str | None = None, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> Scan:
+    """Scan a folder, or take one file, which is always an image.
+
+    The files opened are DICOM files, those of no known extension, and a few where a name leaves open what is a mask.
+
+    Args:
+        root: Class folders, any tree of images, BraTS cases, a DICOM series or one file.
+        mask_pattern: Where each mask lies, from its image's folder. `{stem}` and `{name}` stand for the image's, and
+            `*` for any text.
+        include: Patterns of paths under the root. If there are any, just these files are samples, whatever their names.
+        exclude: Patterns of paths that are never samples.
+    """
+    root = Path(os.path.normpath(Path(root).expanduser().absolute()))
+    if not os.path.exists(root):  # noqa: PTH110  Path.exists raises where a parent cannot be entered.
+        raise UserError(f"{valid_text(str(root))} does not exist; check the path.")
+    pattern, found = MaskPattern(mask_pattern) if mask_pattern else None, Scan()
+    if root.is_dir():
+        placed, bystanders = _folder(root, pattern, Selection(include, exclude), found)
+    else:
+        placed = [((), source) for source in _lone_file(root)]
+        bystanders = namesakes(root) if pattern else []
+    if pattern and placed:
+        placed = _with_masks(placed, bystanders, pattern, found)
+    found.unreadable = {valid_text(id): valid_text(problem) for id, problem in found.unreadable.items()}
+    found.passed_over = +found.passed_over
+    if not placed:
+        raise UserError(next(iter(found.unreadable.values()), None) or _no_images(root, found))
+    found.sources = sorted(_with_valid_names(list(_named(placed))), key=lambda source: source.id)
+    return found
+
+
+def _no_images(root: Path, found: Scan) -> str:
+    counts = ", ".join(f"{count} {reason}" for reason, count in sorted(found.passed_over.items()))
+    remedy = ", or pass --data.include '*' if the masks are images" if found.passed_over[MASKS] else ""
+    return f"{valid_text(str(root))} holds no images{f', only {counts}' if counts else ''}; check the path{remedy}."
+
+
+def _folder(
+    root: Path, pattern: MaskPattern | None, selection: Selection, found: Scan
+) -> tuple[list[Placed], list[Path]]:
+    """The sources, and the files that the selection leaves out."""
+    walk = Walk(root, selection)
+    found.passed_over, found.unreadable = walk.passed_over, walk.unreadable
+    files, cases = walk.files, [File(place, case.path, "brats") for place, case in walk.cases]
+    if everything := files + walk.left_out + cases:
+        selection.refuse_unused(root, valid_text(min(file.relative for file in everything)))
+    if pattern:
+        series = {file.path.parent for file in files if file.family == "dicom"}
+        named = pattern.masks_among(
+            [*(file.path for file in files + cases), *series, *_images_among([file.path for file in walk.left_out])]
+        )
+        files = [file for file in files if file.path not in named]
+    if not selection.include:
+        masks = find_masks(files, cases, selection.exclude)
+        files = [file for file in files if file not in masks]
+    found.passed_over[MASKS] += len(walk.files) - len(files)
+    placed = list(walk.cases)
+    for place, neighbours in groupby(files, lambda file: file.place):
+        placed += [(place, source) for source in _sources(place, list(neighbours), found)]
+    return placed, [file.path for file in walk.left_out]
+
+
+def _sources(place: Folders, files: list[File], found: Scan) -> Iterator[Source]:
+    """The sources in one folder."""
+    yield from (_plain(file.relative, file.path, file.family) for file in files if file.family != "dicom")
+    if dicom := [file.path for file in files if file.family == "dicom"]:
+        from medkin.data.layouts.series import find_dicom
+
+        sources = find_dicom(dicom)
+        found.passed_over[OTHER] += len(dicom) - sum(len(source.files[0]) for source in sources)
+        alone = [source.kind for source in sources].count("series") == 1
+        for source in sources:  # A folder's only series takes the folder's name.
+            own = alone and source.kind == "series"
+            yield replace(source, id=("/".join(place) or source.path.name) if own else "/".join((*place, source.id)))
+
+
+def _plain(id: str, path: Path, family: str | None) -> Source:
+    return Source(id, "volume" if family == "nifti" else "picture", path, ((path,),))
+
+
+def _lone_file(path: Path) -> list[Source]:
+    family = family_of(path) if path.is_file() else None
+    if family == "dicom":
+        from medkin.data.layouts.series import find_dicom
+
+        return find_dicom([path])
+    return [decathlon_case(path) or _plain(path.name, path, family)]
+
+
+def _images_among(paths: list[Path]) -> list[Path]:
+    return [path for path in paths if path.name.lower().endswith(IMAGE_SUFFIXES) and not is_mask_file(path.name)]
+
+
+def _with_masks(placed: list[Placed], bystanders: list[Path], pattern: MaskPattern, found: Scan) -> list[Placed]:
+    """`bystanders` are files that are not sources. An image among them keeps its own masks from its neighbours."""
+    paths = [source.path for _, source in placed]
+    if all(pattern.path(path) == path for path in paths):
+        raise UserError(f"--data.mask_pattern {pattern.pattern} names the image itself; try {{stem}}_mask.png.")
+    if others := set(_images_among(bystanders)):
+        others -= pattern.masks_among([*paths, *others])
+    masks, kept = pattern.masks([*paths, *others]), []
+    for place, source in placed:
+        if source.path in masks:
+            kept.append((place, replace(source, masks=masks[source.path])))
+        else:
+            where = pattern.path(source.path)
+            found.unreadable[source.id] = f"{source.path} has no mask at {where}; add it or mend --data.mask_pattern."
+    return kept
+
+
+def _with_valid_names(sources: list[Source]) -> Iterator[Source]:
+    """Names that are not UTF-8 can be neither printed nor stored. The paths stay as they are."""
+    taken = {source.id for source in sources}
+    for source in sources:
+        if (id := valid_text(source.id)) != source.id:
+            while id in taken:  # Another file's name may hold the very backslash.
+                id += "~"
+            taken.add(id)
+        label, patient = (name and valid_text(name) for name in (source.label, source.patient))
+        aliases = tuple(map(valid_text, source.aliases))
+        same = (id, label, patient, aliases) == (source.id, source.label, source.patient, source.aliases)
+        yield source if same else replace(source, id=id, label=label, patient=patient, aliases=aliases)
+
+
+def _named(placed: list[Placed]) -> Iterator[Source]:
+    """The sources with the splits and classes that their folders give, and with unique ids."""
+    splits = {place: split_of(place) for place in {place for place, _ in placed}}
+    tenants = Counter(place for place, _ in placed)
+    homes = [_class_folders(place, source, tenants[place]) for place, source in placed]
+    classes = classes_of(set(homes))
+    copies = Counter(source.id for _, source in placed if source.kind == "brats")
+    for (place, source), home in zip(placed, homes, strict=True):
+        if source.kind != "brats":
+            yield replace(source, label=classes[home], split=splits[place])
+        elif copies[source.id] == 1:
+            yield replace(source, split=splits[place])
+        else:
+            id = "/".join(place if place[-1:] == (source.id,) else (*place, source.id))
+            yield replace(source, id=id, split=splits[place], aliases=(source.id, *source.aliases))
+
+
+def _class_folders(place: Folders, source: Source, tenants: int) -> Folders:
+    """The folders that may be classes: not one series' own, nor one named by DICOM's patient id or a UID."""
+    if source.kind == "brats":
+        return ()
+    if source.kind == "series" and tenants == 1:
+        place = place[:-1]
+    if source.patient or source.aliases:
+        return tuple(name for name in place if name != source.patient and name not in source.aliases)
+    return place

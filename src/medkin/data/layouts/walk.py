@@ -1,0 +1,176 @@
+"""List the image files and BraTS cases under a root."""
+
+import os
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from medkin.data.layouts.brats import find_cases
+from medkin.data.layouts.folders import Folders, is_hidden, is_mask_file, is_mask_folder
+from medkin.data.layouts.selection import Selection
+from medkin.errors import UserError
+from medkin.io.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, RASTER_SUFFIXES, reading, sniff
+from medkin.io.source import Source
+
+HIDDEN, MASKS, OTHER = "hidden files", "masks", "other files"
+LEFT_OUT = "files left out by --data.{}"
+_NEVER_IMAGES = {".csv", ".tsv", ".txt", ".json", ".xml", ".md", ".xls", ".xlsx", ".pdf", ".zip", ".npy", ".bak"}
+
+
+class File(NamedTuple):
+    """An image or a mask, with the folders that lead to it and its `family_of`."""
+
+    place: Folders
+    path: Path
+    family: str
+
+    @property
+    def relative(self) -> str:
+        return "/".join((*self.place, self.path.name))
+
+
+def family_of(path: Path) -> str | None:
+    """`dicom`, `nifti`, another format, or None for a file that is no image."""
+    name = path.name.lower()
+    for family, suffixes in (("raster", RASTER_SUFFIXES), ("nifti", NIFTI_SUFFIXES), ("dicom", DICOM_SUFFIXES)):
+        if name.endswith(suffixes):
+            return family
+    suffix = path.suffix.lower()
+    if suffix in _NEVER_IMAGES:
+        return None
+    format = _format(path)
+    # DICOM goes by any extension. Another format under a foreign one, such as a slide in .svs, is not a plain image.
+    return format if format in ("dicom", "raster") or not suffix[1:].isalpha() else None
+
+
+def _format(path: Path) -> str | None:
+    try:
+        return sniff(path)
+    except OSError:
+        return "raster"  # It may be an image, and decoding it says what is wrong.
+
+
+class Walk:
+    """One pass over a tree.
+
+    Attributes:
+        files: The files that the selection lets count, but for those of the cases.
+        left_out: The files that it does not.
+        passed_over: How many entries are in neither `files` nor a case, for each reason.
+        unreadable: One line for each folder or link that cannot be followed.
+    """
+
+    def __init__(self, root: Path, selection: Selection) -> None:
+        self._root, self._selection = root, selection
+        self.files: list[File] = []
+        self.left_out: list[File] = []
+        self.cases: list[tuple[Folders, Source]] = []
+        self.passed_over: Counter[str] = Counter()
+        self.unreadable: dict[str, str] = {}
+        self._visit(root, (), frozenset(map(str, root.resolve().parents)))
+
+    def _visit(self, folder: Path, place: Folders, above: frozenset[str]) -> None:
+        """`above` holds the real paths that a link must not lead back to."""
+        if (real := str(folder.resolve())) in above:
+            self.passed_over["links that loop"] += 1
+            return
+        try:
+            with reading(folder):
+                files, subfolders = self._entries(folder, place)
+                cases = find_cases(folder, files, subfolders)
+        except UserError as error:
+            self._cannot_read(place, str(error))
+            return
+        if any(map(is_mask_folder, place)):  # The Decathlon's labels are named just as its cases are.
+            cases = [case for case in cases if sum(map(bool, case.files)) >= 3]
+        if cases and self._add_cases(folder, place, cases):
+            used = {
+                path.relative_to(folder).parts[0]
+                for case in cases
+                for path in _paths(case)
+                if path.is_relative_to(folder)
+            }
+            subfolders = [name for name in subfolders if name not in used]
+            for name in files:
+                if name not in used and self._counts((*place, name)):
+                    self.passed_over[MASKS if is_mask_file(name) else OTHER] += 1
+            if cases[0].id == folder.name:
+                self.passed_over["folders inside cases"] += len(subfolders)
+                subfolders = []
+        else:
+            for name in files:
+                self._add_file(place, folder / name)
+        for name in subfolders:
+            self._visit(folder / name, (*place, name), above | {real})
+
+    def _entries(self, folder: Path, place: Folders) -> tuple[list[str], list[str]]:
+        files, subfolders = [], []
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if is_hidden(entry.name) and not self._selection.names_hidden(entry.name):
+                    self._selection.verdict((*place, entry.name))  # To exclude it is needless, but no mistake.
+                    self.passed_over[HIDDEN] += 1
+                elif entry.is_symlink() and not os.path.exists(entry):  # noqa: PTH110
+                    problem = f"Cannot read {entry.path}: the link leads nowhere; mend or remove it."
+                    self._cannot_read((*place, entry.name), problem)
+                elif entry.is_dir():
+                    subfolders.append(entry.name)
+                elif entry.is_file():
+                    files.append(entry.name)
+                else:
+                    self.passed_over[OTHER] += 1
+        return sorted(files), sorted(subfolders)
+
+    def _cannot_read(self, parts: Folders, problem: str) -> None:
+        # A folder that no pattern includes may still hold files that one would.
+        option = self._selection.verdict(parts) if parts else None
+        if option == "exclude" or (option and Path(*parts).suffix):
+            self.passed_over[LEFT_OUT.format(option)] += 1
+        else:
+            self.unreadable["/".join(parts) or self._root.name] = problem
+
+    def _counts(self, parts: Folders) -> bool:
+        if option := self._selection.verdict(parts):
+            self.passed_over[LEFT_OUT.format(option)] += 1
+        return not option
+
+    def _add_file(self, place: Folders, path: Path) -> None:
+        if not self._counts((*place, path.name)):
+            self.left_out.append(File(place, path, "raster"))
+        elif family := family_of(path) or (self._selection.names_suffix(path.suffix) and _format(path)):
+            self.files.append(File(place, path, family))
+        else:
+            self.passed_over[OTHER] += 1
+
+    def _add_cases(self, folder: Path, place: Folders, cases: list[Source]) -> bool:
+        """Add those that count. Where --data.include picks only some modalities, add none: they are plain volumes."""
+        verdicts = {
+            path: self._selection.verdict(path.relative_to(self._root).parts)
+            for case in cases
+            for path in _paths(case)
+            if path.is_relative_to(self._root)
+        }
+        kept = []
+        for case in cases:
+            files = tuple(tuple(path for path in channel if not verdicts[path]) for channel in case.files)
+            if any(files) or not (any(case.files) or self._selection.verdict(place or (folder.name,))):
+                lost = (old[0] for old, new in zip(case.files, files, strict=True) if old and not new)
+                if any(verdicts[path] == "include" for path in lost):
+                    return False
+                excluded = case.segmentation and verdicts.get(case.segmentation) == "exclude"
+                kept.append(replace(case, files=files, segmentation=None if excluded else case.segmentation))
+        if not kept and None in verdicts.values():
+            return False
+        used = {path for case in kept for path in _paths(case)}
+        self.passed_over.update(
+            LEFT_OUT.format(option)
+            for path, option in verdicts.items()
+            if option and path not in used and path.is_relative_to(folder)
+        )
+        self.cases += [(place, case) for case in kept]
+        return True
+
+
+def _paths(case: Source) -> list[Path]:
+    return [path for path in (*sum(case.files, ()), case.segmentation) if path]

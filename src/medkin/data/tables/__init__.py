@@ -1,0 +1,1 @@
+"""Tables of labels, patients and splits, and joining them to the files."""

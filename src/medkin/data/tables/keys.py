@@ -1,0 +1,139 @@
+"""The names by which a table's cell can point at sources or slices."""
+
+import re
+import unicodedata
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from medkin.data.tables.cells import is_missing
+from medkin.data.tables.table import plain
+from medkin.io.source import Source
+
+EXTENSION = re.compile(r"\.(nii\.gz|[a-z][a-z0-9]{1,4})$")
+# The editions of 2017 to 2019 give a case the same name after the year.
+EARLY_BRATS = re.compile(r"\bbrats1[789]_")
+IDENTIFIER = re.compile(r"id$|patient|subject|case|accession|mrn|name$|file|path|image|study|series")
+
+
+class Match(NamedTuple):
+    """What one cell names.
+
+    Attributes:
+        sources: Positions in the list of sources, in order if they are `shared`.
+        shared: The name is one that sources rightly share, such as a patient's. Otherwise several are an ambiguity.
+        slice: The slice's number, if the cell is a slice's id.
+        folder: The folders that the cell has ahead of the source's own relative path.
+    """
+
+    sources: Sequence[int]
+    shared: bool = False
+    slice: int | None = None
+    folder: str = ""
+
+    def overlaps(self, other: "Match") -> bool:
+        few, many = sorted((self.sources, other.sources), key=len)
+        if len(many) <= 3:
+            return any(source in many for source in few)
+        return any(many[bisect_left(many, source) % len(many)] == source for source in few)
+
+
+def fold(name: str) -> str:
+    """A name as it is compared, since systems differ in slashes, letter case and how they store accents and digits."""
+    name = unicodedata.normalize("NFKC", name).casefold().replace("\\", "/").removeprefix("./").rstrip("/")
+    return EARLY_BRATS.sub("brats18_", name) if "brats1" in name else name
+
+
+def is_identifier(header: str) -> bool:
+    return bool(IDENTIFIER.search(plain(header)))
+
+
+class Keys:
+    """Finds sources by name in constant time, and learns further names from the tables already joined."""
+
+    def __init__(self, sources: list[Source], patients: list[str | None]) -> None:
+        self.sources = sources
+        self._ids = {source.id: i for i, source in enumerate(sources)}
+        # Two sources are enough to show that a name is ambiguous.
+        self._paths: dict[str, tuple[int, ...]] = {}
+        self._endings: dict[str, tuple[int, ...]] = {}
+        self._shared: dict[str, list[int]] = defaultdict(list)
+        self._case_numbers: dict[str, list[int]] = defaultdict(list)
+        self._links: dict[str, dict[str, Sequence[int]]] = defaultdict(dict)
+        by_patient: dict[str, list[int]] = defaultdict(list)
+        self._has_volumes = any(source.kind != "picture" for source in sources)
+        for i, (source, patient) in enumerate(zip(sources, patients, strict=True)):
+            path = fold(source.id)
+            for name in {path, EXTENSION.sub("", path)}:
+                self._paths[name] = (*self._paths.get(name, ())[:1], i)
+                while name := name.partition("/")[2]:
+                    self._endings[name] = (*self._endings.get(name, ())[:1], i)
+            for name in {fold(name) for name in (*source.aliases, patient) if name}:
+                self._shared[name].append(i)
+                if source.kind == "brats" and name.isdecimal() and len(name) == 5:
+                    self._case_numbers[name.lstrip("0")].append(i)
+            if patient:
+                by_patient[fold(patient)].append(i)
+        self._links["patient"].update(by_patient)
+
+    def learn(self, role: str, names: Sequence[str], matches: list[Match | None]) -> None:
+        """Keep an identifier column of a joined table, so that another table can join through it."""
+        # Rows of one patient share one list of sources, which is kept by reference so that no row copies it.
+        found: dict[str, dict[int, Sequence[int]]] = defaultdict(dict)
+        for name, match in zip(names, matches, strict=True):
+            if match and not is_missing(name):
+                found[fold(name)][id(match.sources)] = match.sources
+        links = self._links[role]
+        for name, parts in found.items():
+            if name in links:
+                parts[id(links[name])] = links[name]
+            links[name] = sorted(set().union(*parts.values())) if len(parts) > 1 else next(iter(parts.values()))
+
+    def match(self, role: str, cells: Iterable[str]) -> dict[str, Match]:
+        """The distinct cells of one column that name something. `role` is `patient` or the column's plain header."""
+        cells = [cell for cell in dict.fromkeys(cells) if cell]
+        matches = {cell: match for cell in cells if (match := self._find(cell))}
+        return self._by_case_number(cells) | matches if "brats" in role else matches
+
+    def match_by_header(self, role: str, cells: Iterable[str]) -> dict[str, Match]:
+        """As `match`, by the names learnt under the same header, or by the known patients."""
+        links = self._links.get(role)
+        return {cell: Match(found, True) for cell in set(cells) if (found := links.get(fold(cell)))} if links else {}
+
+    def match_by_any_header(self, cells: Iterable[str]) -> dict[str, Match]:
+        """As `match`, by any learnt names but bare numbers, since any two counters overlap."""
+        words = [cell for cell in set(cells) if not cell.removesuffix(".0").isdecimal()]
+        return max((self.match_by_header(role, words) for role in self._links), key=len, default={})
+
+    def _by_case_number(self, cells: list[str]) -> dict[str, Match]:
+        """Excel saves BraTS21ID's 00002 as 2. Under any other header, 2 is not 00002."""
+        numbers = self._case_numbers
+        return {cell: Match(numbers[cell.lstrip("0")], True) for cell in cells if cell.lstrip("0") in numbers}
+
+    def _find(self, cell: str) -> Match | None:
+        if cell in self._ids:
+            return Match((self._ids[cell],))
+        name = fold(cell)
+        if match := self._by_path(name):
+            return match
+        if name in self._shared:
+            return Match(self._shared[name], True)
+        if name.endswith(".0") and name[:-2].isdecimal():  # pandas writes whole numbers so in a column with gaps.
+            return self._find(name[:-2])
+        if self._has_volumes:
+            volume, _, number = name.rpartition("/")
+            if number.isdecimal() and len(number) < 10 and (match := self._by_path(volume)):
+                return match._replace(slice=int(number))
+        return None
+
+    def _by_path(self, name: str) -> Match | None:
+        if name in self._paths:
+            return Match(self._paths[name] + self._endings.get(name, ()))
+        if name in self._endings:
+            return Match(self._endings[name])
+        rest = name
+        while rest := rest.partition("/")[2]:
+            if rest in self._paths:
+                return Match(self._paths[rest], folder=name[: -len(rest) - 1])
+        return None

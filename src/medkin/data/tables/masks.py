@@ -1,0 +1,59 @@
+"""The masks that a table's column names."""
+
+import os
+from collections import defaultdict
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from medkin.data.layouts.mask_pattern import files_in, first_lesion
+from medkin.data.tables.cells import BadCell, is_missing
+from medkin.data.tables.join import Column, gather
+from medkin.data.tables.table import Table
+from medkin.errors import UserError
+from medkin.io.source import Source
+
+
+def with_table_masks(sources: list[Source], columns: list[Column], root: str | None) -> tuple[list[Source], set[int]]:
+    """The sources with their masks, and the positions of those that are themselves masks."""
+
+    def places(cell: str, table: Table) -> list[str]:
+        # The scan's paths keep their links unresolved, and these must compare equal to them.
+        folders = (Path(root or ".").expanduser(), table.path.parent)
+        return [os.path.abspath(folder / cell.replace("\\", "/")) for folder in folders]  # noqa: PTH100
+
+    def read(cell: str, table: Table) -> str | None:
+        if is_missing(cell):
+            return None
+        if path := next(filter(os.path.isfile, places(cell, table)), None):
+            return path
+        raise BadCell("is not a file under --data.root or beside the table. Give a mask's path, or rename the column")
+
+    named: dict[int, str] = {}
+    for (source, _), mask in gather(columns, read).items():
+        if named.setdefault(source, mask) != mask:
+            raise UserError(
+                f"The slices of {sources[source].id} have different masks. Give one mask volume for them all."
+            )
+    if not named:
+        return sources, set()
+
+    # A numbered file is no further lesion if any row has it as its own mask, or as its image.
+    taken = {path for column in columns for cell in set(column.cells) for path in places(cell, column.joined.table)}
+    taken |= {str(sources[match.sources[0]].path) for column in columns for match in column.joined.matches if match}
+
+    @cache
+    def further_lesions(folder: Path) -> dict[str | None, list[Path]]:
+        found = defaultdict(list)
+        for name in files_in(folder):
+            if str(folder / name) not in taken:
+                found[first_lesion(name)].append(folder / name)
+        return found
+
+    firsts = {i: Path(mask) for i, mask in named.items()}
+    masks = {i: (path, *further_lesions(path.parent).get(path.name, ())) for i, path in firsts.items()}
+    used = {path for paths in masks.values() for path in paths}
+    return (
+        [replace(source, masks=masks[i]) if i in masks else source for i, source in enumerate(sources)],
+        {i for i, source in enumerate(sources) if source.path in used},
+    )

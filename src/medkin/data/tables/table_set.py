@@ -1,0 +1,135 @@
+"""All the tables of `--data.table`, joined to the sources."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+
+from medkin.console import listing
+from medkin.data.options import DataOptions
+from medkin.data.tables.join import Column, Joined, Place, find_columns, join
+from medkin.data.tables.keys import EXTENSION, Keys, fold, is_identifier
+from medkin.data.tables.table import Table, plain, read_tables
+from medkin.data.tables.targets import headers_for
+from medkin.errors import UserError
+from medkin.io.source import Source
+
+
+class TableSet:
+    """Reads and joins every table, and refuses one that matches nothing.
+
+    Args:
+        strict: Refuse a `--data.id_column` that no table has.
+
+    Attributes:
+        joined: The tables and worksheets that match at least one source.
+        unmatched: For each file as the user named it, how many rows match no source.
+        notes: How each table joined.
+    """
+
+    def __init__(self, options: DataOptions, sources: list[Source], patients: list[str | None], strict: bool) -> None:
+        self._options, self._sources = options, sources
+        self.patient_headers = [options.patient_column] if options.patient_column else ["patient", "patient id"]
+        self.joined: list[Joined] = []
+        self.unmatched: dict[str, int] = {}
+        self.notes: list[str] = []
+        files = {file: read_tables(file) for file in dict.fromkeys(options.tables)}
+        if not files:
+            return
+        tables = [table for sheets in files.values() for table in sheets]
+        if strict and options.id_column and all(table.find(options.id_column) is None for table in tables):
+            headers = dict.fromkeys(header for table in tables for header in table.headers if header)
+            raise UserError(
+                f"--data.id_column {options.id_column}: no table has this column. Choose from {listing(headers, 20)}."
+            )
+        keys = Keys(sources, patients)
+        results = iter(join(tables, keys, options.id_column, self.patient_headers, self._value_headers()))
+        for file, tables in files.items():
+            sheets = [next(results) for _ in tables]
+            used = [joined for joined in sheets if joined.key is not None]
+            if not used and not self._is_other_edition(tables[0]):
+                raise UserError(self._matches_nothing(tables[0]))
+            self.joined += used
+            self.unmatched[file] = sum(joined.unmatched for joined in sheets)
+            self.notes += [joined.summary() for joined in sheets]
+
+    def columns(self, *names: str) -> list[Column]:
+        return find_columns(self.joined, *names)
+
+    def places(self) -> set[Place]:
+        """The sources and slices that have a row."""
+        return _places(self.joined)
+
+    def mistyped(self, masks: Collection[int]) -> list[str]:
+        """The rows that match nothing, and seem meant for an image that has no row.
+
+        More such rows than such images show that a table covers other images too. Then only a row counts whose name
+        is one of theirs but for its folder, extension, punctuation or leading zeros.
+
+        Args:
+            masks: The sources that need no row.
+        """
+        parts: dict[frozenset[str], list[Joined]] = defaultdict(list)
+        for joined in self.joined:  # Tables with the same headers, such as train.csv and test.csv, are one list.
+            parts[frozenset(map(plain, joined.table.headers))].append(joined)
+        found = []
+        for tables in parts.values():
+            strays = [(joined.table.name, *stray) for joined in tables for stray in joined.strays().items()]
+            if not strays:
+                continue
+            listed = {source for source, _ in _places(tables)}
+            missing = [source.id for i, source in enumerate(self._sources) if i not in listed and i not in masks]
+            if all(map(_has_digit, missing)):  # A row of totals or units is meant for no image.
+                strays = [stray for stray in strays if _has_digit(stray[2])] or strays
+            if len(strays) > len(missing):
+                names = set(map(_loose_name, missing))
+                strays = [stray for stray in strays if _loose_name(stray[2]) in names]
+            found += [f"{name}, row {row}: {cell or 'a blank'}" for name, row, cell in strays]
+        return found
+
+    def not_found(self, option: str, name: str) -> str:
+        """The message for an option that names a column which no table gives."""
+        start, tables = f"--data.{option} {name}:", self._options.tables
+        if headers := dict.fromkeys(header for joined in self.joined for header in joined.table.headers if header):
+            return f"{start} no table that matches the images has this column. Choose from {listing(headers, 20)}."
+        if tables:
+            return (
+                f"{start} no row of {listing(tables)} matches a case. Give this edition's table, or name_mapping.csv."
+            )
+        return f"{start} the images and their folders do not give this. Add a --data.table that has this column."
+
+    def _value_headers(self) -> list[str]:
+        options = self._options
+        target = options.label_column or options.target or "label"
+        names = [name for name in (target, *options.columns) if not is_identifier(name)]
+        roles = [options.split_column or "split", options.mask_column or "mask"]
+        return roles + [header for name in names for header in headers_for(name)]
+
+    def _is_other_edition(self, table: Table) -> bool:
+        """BraTS editions share only some cases, so a table of one may rightly match none of another's."""
+        brats = any(source.kind == "brats" for source in self._sources)
+        return brats and any("brats" in plain(header) for header in table.headers)
+
+    def _matches_nothing(self, table: Table) -> str:
+        firsts = zip(table.headers, table.columns, strict=True)
+        columns = listing(f"{header!r} ({cells[0][:60]!r})" for header, cells in firsts if header or cells[0])
+        under = f" under {self._options.id_column}" if self._options.id_column else ""
+        return (
+            f"No row of {table.name} names an image{under}: its columns are {columns}, and the images are "
+            f"{listing((source.id for source in self._sources), 2)}. Give it a column of paths, file names, cases or "
+            "patients, keep any leading zeros, and name a column of bare numbers with --data.id_column."
+        )
+
+
+def _places(tables: list[Joined]) -> set[Place]:
+    # Rows with one name share one match, whose sources need only one visit.
+    matches = {id(match): match for joined in tables for match in joined.matches if match}
+    return {(source, match.slice) for match in matches.values() for source in match.sources}
+
+
+def _has_digit(name: str) -> bool:
+    return any(map(str.isdecimal, name))
+
+
+def _loose_name(path: str) -> str:
+    words = re.findall(r"\d+|[^\W\d_]+", EXTENSION.sub("", fold(path).rpartition("/")[2]))
+    return " ".join(word.lstrip("0") for word in words)

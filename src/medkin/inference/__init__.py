@@ -1,0 +1,1 @@
+"""Running a model over items, paths or arrays."""
