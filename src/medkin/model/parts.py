@@ -63,8 +63,10 @@ def complete(spec: Spec) -> dict[str, Any]:
     defaults = {
         name: p.default for name, p in parameters.items() if isinstance(p.default, plain) and name not in CONTEXT
     }
+    # A part that names something outside, such as a model on a hub, writes out all that building it needs.
+    arguments = getattr(found, "complete_arguments", dict)(defaults | given)
     try:
-        return json.loads(json.dumps({**spec, "class_path": class_path, "init_args": defaults | given}))
+        return json.loads(json.dumps({**spec, "class_path": class_path, "init_args": arguments}))
     except TypeError as error:
         raise UserError(f"The arguments of {class_path} must be plain values: {error}.") from error
 

@@ -10,7 +10,7 @@ from torch import Tensor
 TURN, ZOOM, SHIFT, GAMMA, GAIN = math.radians(15), 0.15, 0.12, 0.25, 0.15
 
 
-def augment(images: Tensor, strength: float, flip: bool, side: int) -> Tensor:
+def augment(images: Tensor, strength: float, flip: bool, side: int, colour: bool) -> Tensor:
     """(B, C, H, W) → (B, C, side, side), by one affine warp and one change of tone. Each MRI modality has its own."""
     count, channels = images.shape[:2]
 
@@ -27,5 +27,5 @@ def augment(images: Tensor, strength: float, flip: bool, side: int) -> Tensor:
         points = torch.stack([across, down, torch.ones_like(down)], 2).flatten(0, 1)
         grid = (points @ affine.mT).view(count, side, side, 2)
         warped = F.grid_sample(images, grid, align_corners=False)
-        tones = (1 if channels == 3 else channels, 1, 1)
+        tones = (1 if colour else channels, 1, 1)
         return warped.clamp_min_(1e-6).log_().mul_(draw(GAMMA, *tones).exp()).add_(draw(GAIN, *tones)).exp_()

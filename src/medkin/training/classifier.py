@@ -213,7 +213,7 @@ class Classifier(L.LightningModule):
     def training_step(self, batch: Batch) -> Tensor:
         images, fixed = unpack(batch, self.device)
         if images is not None and (self.augmentation or self.mirrors or self.start_size < 1):
-            images = augment(images, self.augmentation, self.mirrors, self.side)
+            images = augment(images, self.augmentation, self.mirrors, self.side, images.shape[1] == 3)
         loss = self.loss(self.model(images, fixed), self.targets[batch["rows"]])
         self.log("train/loss", loss, prog_bar=True, on_step=False, on_epoch=True, batch_size=len(batch["rows"]))
         return loss
