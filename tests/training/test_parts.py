@@ -55,18 +55,18 @@ def test_the_rate_rises_once_and_falls_to_nothing():
 def test_augmentation_at_no_strength_only_mirrors(device):
     torch.manual_seed(0)
     images = torch.rand(16, 4, 20, 20, device=device)
-    torch.testing.assert_close(augment(images, 0, flip=False, side=20, False), images, atol=1e-3, rtol=0)
-    flipped = augment(images, 0, flip=True, side=20, False)
+    torch.testing.assert_close(augment(images, 0, flip=False, side=20, colour=False), images, atol=1e-3, rtol=0)
+    flipped = augment(images, 0, flip=True, side=20, colour=False)
     same, mirrored = ((flipped - other).abs().flatten(1).amax(1) < 1e-3 for other in (images, images.flip(3)))
     assert (same ^ mirrored).all()
     assert 0 < same.sum() < 16
-    assert (augment(images, 1, flip=False, side=20, False) - images).abs().mean() > 0.1
+    assert (augment(images, 1, flip=False, side=20, colour=False) - images).abs().mean() > 0.1
 
 
 def test_augmentation_to_half_the_side_averages_blocks_of_four(device):
     images = torch.rand(2, 1, 20, 20, device=device)
     halved = torch.nn.functional.avg_pool2d(images, 2)
-    torch.testing.assert_close(augment(images, 0, flip=False, side=10, False), halved, atol=1e-3, rtol=0)
+    torch.testing.assert_close(augment(images, 0, flip=False, side=10, colour=False), halved, atol=1e-3, rtol=0)
 
 
 def test_images_grow_to_their_whole_size_before_the_best_epoch_is_chosen():
