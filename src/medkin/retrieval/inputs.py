@@ -14,7 +14,8 @@ LARGEST = 1e150  # A norm much beyond this makes squares overflow float64.
 class Embedded(NamedTuple):
     """Items as retrieval sees them: `embeddings` (N, D), and int64 (N,) codes.
 
-    `groups` are predicted classes. Copies of one picture share a code in `copies`, where a negative one means none.
+    `labels` may instead be bool (N, L), for several labels an item. `groups` are predicted classes. Copies of one
+    picture share a code in `copies`. A negative label or copy means none.
     """
 
     embeddings: Tensor
@@ -58,12 +59,41 @@ def _tensors(items: Embedded, side: str) -> Embedded:
 
 
 def _placed(items: Embedded, side: str, device: torch.device) -> Embedded:
-    count = len(items.embeddings)
+    count, placed = len(items.embeddings), {}
     for name, codes in zip(items._fields[1:], items[1:], strict=True):
-        if codes is not None and codes.shape != (count,):
+        if codes is None:
+            continue
+        multilabel = name == "labels" and is_multilabel(codes)
+        if codes.shape[:1] != (count,) or not (codes.ndim == 1 or multilabel):
             raise UserError(f"The {name} of the {side} have shape {tuple(codes.shape)}: give one for each of {count}.")
-    placed = (None if codes is None else codes.to(device, torch.int64) for codes in items[1:])
-    return Embedded(items.embeddings.detach().to(device), *placed)
+        placed[name] = codes.to(device, torch.bool if multilabel else torch.int64)
+    return Embedded(items.embeddings.detach().to(device), **placed)
+
+
+def is_multilabel(labels: Tensor) -> bool:
+    """Whether `labels` are bool (N, L). Any other table is refused, as a -1 for unknown would count as true."""
+    if labels.ndim == 2 and (labels.dtype != torch.bool or labels.shape[1] == 0):
+        raise UserError(
+            f"The labels have shape {tuple(labels.shape)} and dtype {labels.dtype}: "
+            "give one integer code an item, or a bool column for each label."
+        )
+    return labels.ndim == 2
+
+
+def is_labelled(labels: Tensor) -> Tensor:
+    """Bool (N,): whether each item has any label."""
+    return labels.any(1) if is_multilabel(labels) else labels >= 0
+
+
+def labels_of(queries: Embedded, gallery: Embedded) -> tuple[Tensor, Tensor]:
+    if queries.labels is None or gallery.labels is None:
+        raise UserError("Retrieval cannot be scored without labels: give them for the queries and the gallery.")
+    if queries.labels.shape[1:] != gallery.labels.shape[1:]:
+        raise UserError(
+            f"The queries' labels have shape {tuple(queries.labels.shape)} and the gallery's "
+            f"{tuple(gallery.labels.shape)}: give both one code an item, or the same columns."
+        )
+    return queries.labels, gallery.labels
 
 
 def require_finite(vectors: Tensor, side: str) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from medkin.retrieval.eligible import counts
-from medkin.retrieval.inputs import Embedded, checked, require_count
-from medkin.retrieval.scores import at_depth, labels_of
+from medkin.retrieval.eligible import eligible_counts
+from medkin.retrieval.inputs import Embedded, checked, is_multilabel, labels_of, require_count
+from medkin.retrieval.scores import nan_if_unlabelled, ndcg, scores_at_k, summed_discounts
 
 
 def score_limits(
@@ -16,21 +16,22 @@ def score_limits(
     """Each query's chance level and its ceiling, under the names of `score_queries`' scores."""
     require_count(min(ks, default=0))
     queries, gallery = checked(queries, gallery)
-    unlabelled = labels_of(queries, gallery)[0] < 0
-    eligible, relevant = counts(queries, gallery)
+    labels, _ = labels_of(queries, gallery)
+    counts = eligible_counts(queries, gallery)
+    eligible, relevant = counts[:, 0], counts[:, 1]
     chance, ceiling = {}, {}
     if full:
         for name, depth in {"map": eligible, "map@r": relevant}.items():
             ceiling[name] = (relevant > 0).double()
             chance[name] = _random_average_precision(eligible, relevant, depth).clamp(max=1) * ceiling[name]
     for k in ks:
-        chance |= at_depth(k, relevant * eligible.clamp(max=k) / eligible.clamp(min=1), relevant)
-        ceiling |= at_depth(k, relevant.clamp(max=k), relevant)
-    chance, ceiling = (
-        {name: values.masked_fill(unlabelled, torch.nan) for name, values in limit.items()}
-        for limit in (chance, ceiling)
-    )
-    return chance, ceiling
+        chance |= scores_at_k(k, relevant * eligible.clamp(max=k) / eligible.clamp(min=1), relevant)
+        ceiling |= scores_at_k(k, relevant.clamp(max=k), relevant)
+        if is_multilabel(labels):
+            mean_gain = counts[:, 1:].sum(1) / eligible.clamp(min=1)
+            chance[f"ndcg@{k}"] = ndcg(k, mean_gain * summed_discounts(eligible.clamp(max=k)), counts)
+            ceiling[f"ndcg@{k}"] = (relevant > 0).double()
+    return nan_if_unlabelled(chance, labels), nan_if_unlabelled(ceiling, labels)
 
 
 def _random_average_precision(eligible: Tensor, relevant: Tensor, depth: Tensor) -> Tensor:

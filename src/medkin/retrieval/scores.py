@@ -1,15 +1,22 @@
-"""Retrieval scores from ranks, one value a query. A gallery item is relevant if it has the query's label."""
+"""Retrieval scores from ranks, one value a query. A gallery item is relevant if it shares a label with the query."""
 
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from medkin.errors import UserError
 from medkin.retrieval.arrays import Array, as_tensor
-from medkin.retrieval.eligible import counts
+from medkin.retrieval.eligible import eligible_counts
 from medkin.retrieval.hits import TILE, spans
-from medkin.retrieval.inputs import Embedded, checked, require_count, require_finite
+from medkin.retrieval.inputs import (
+    Embedded,
+    checked,
+    is_labelled,
+    is_multilabel,
+    labels_of,
+    require_count,
+    require_finite,
+)
 from medkin.retrieval.ranking import Ranking
 
 
@@ -18,76 +25,109 @@ def score_queries(
 ) -> dict[str, Tensor]:
     """Float64 (Q,) `chance`, and `precision@K`, `recall@K`, `f@K`, `ceiling@K`; with `full`, `map` and `map@r`.
 
-    A query with nothing relevant to find scores 0. One with a negative label has none: it is NaN throughout.
+    Several labels an item add `ndcg@K`. A query with nothing relevant to find scores 0, and one with no label NaN.
     """
     require_count(min(ks, default=0))
     queries, gallery = checked(queries, gallery)
-    asked, _ = labels_of(queries, gallery)
-    eligible, relevant = counts(queries, gallery)
-    found = {k: torch.zeros_like(relevant) for k in ks}
-    deep = {name: torch.zeros_like(relevant) for name in ("map", "map@r") if full}
-    for span, correct in _correct(ranking, queries, gallery, None if full else max(ks)):
-        for k in found:
-            found[k][span] = correct[:, :k].sum(1)
+    labels, _ = labels_of(queries, gallery)
+    counts = eligible_counts(queries, gallery)
+    eligible, relevant = counts[:, 0], counts[:, 1]
+    found, dcg = ({k: torch.zeros_like(relevant) for k in ks} for _ in range(2))
+    maps = {name: torch.zeros_like(relevant) for name in ("map", "map@r") if full}
+    for span, gains in _gains(ranking, queries, gallery, None if full else max(ks)):
+        for k in ks:
+            top = gains[:, :k]
+            found[k][span] = top.count_nonzero(1)
+            dcg[k][span] = (top * _discounts(top.shape[1], top.device)).sum(1)
         if full:
-            precisions, ranks = _at_each_relevant(correct)
+            precisions, ranks = _at_each_relevant(gains.bool())
             count = relevant[span].clamp(min=1)
-            deep["map"][span] = precisions.sum(1) / count
-            deep["map@r"][span] = (precisions * (ranks <= count[:, None])).sum(1) / count
-    scores = {"chance": relevant / eligible.clamp(min=1), **deep}
-    for k, hits in found.items():
-        scores |= at_depth(k, hits, relevant)
+            maps["map"][span] = precisions.sum(1) / count
+            maps["map@r"][span] = (precisions * (ranks <= count[:, None])).sum(1) / count
+    scores = {"chance": relevant / eligible.clamp(min=1), **maps}
+    for k in ks:
+        scores |= scores_at_k(k, found[k], relevant)
         scores[f"ceiling@{k}"] = relevant.clamp(max=k) / k
-    return {name: values.masked_fill(asked < 0, torch.nan) for name, values in scores.items()}
+        if is_multilabel(labels):
+            scores[f"ndcg@{k}"] = ndcg(k, dcg[k], counts)
+    return nan_if_unlabelled(scores, labels)
 
 
-def at_depth(k: int, hits: Tensor, relevant: Tensor) -> dict[str, Tensor]:
-    """The scores of finding `hits` of the `relevant` items in the first `k` places."""
+def scores_at_k(k: int, found: Tensor, relevant: Tensor) -> dict[str, Tensor]:
+    """The scores of having `found` that many of the `relevant` items in the first `k` places."""
     return {
-        f"precision@{k}": hits / k,
-        f"recall@{k}": hits / relevant.clamp(min=1),
-        f"f@{k}": 2 * hits / (k + relevant),
+        f"precision@{k}": found / k,
+        f"recall@{k}": found / relevant.clamp(min=1),
+        f"f@{k}": 2 * found / (k + relevant),
     }
+
+
+def ndcg(k: int, dcg: Tensor, counts: Tensor) -> Tensor:
+    """`dcg` over the ideal order's, whose first `counts[:, g]` items share at least g labels."""
+    ideal = summed_discounts(counts[:, 1:].clamp(max=k)).sum(1)
+    return (dcg / ideal.clamp(min=1)).clamp(max=1)
+
+
+def summed_discounts(depths: Tensor) -> Tensor:
+    """Σ 1 / log₂(rank + 1) over the ranks from 1 to each depth."""
+    discounts = _discounts(int(depths.max()) if depths.numel() else 0, depths.device)
+    # On CUDA, a cumulative sum of floats is not deterministic.
+    return torch.cat([discounts.new_zeros(1), discounts]).cpu().cumsum(0).to(depths.device)[depths.long()]
+
+
+def nan_if_unlabelled(scores: dict[str, Tensor], labels: Tensor) -> dict[str, Tensor]:
+    return {name: values.where(is_labelled(labels), torch.nan) for name, values in scores.items()}
 
 
 def precision_recall_curve(ranking: Ranking, queries: Embedded, gallery: Embedded) -> Tensor:
     """Float64 (11,): the mean over queries of the best precision at or beyond recall 0, 0.1, … 1."""
     queries, gallery = checked(queries, gallery)
-    asked, _ = labels_of(queries, gallery)
-    tenths = torch.arange(11, device=asked.device)
-    curves = asked.new_zeros(len(asked), 11, dtype=torch.float64)
-    for span, correct in _correct(ranking, queries, gallery, None):
-        best_beyond = _at_each_relevant(correct)[0].flip(1).cummax(1).values.flip(1)
-        needed = (correct.sum(1, keepdim=True) * tenths + 9) // 10
+    labels, _ = labels_of(queries, gallery)
+    tenths = torch.arange(11, device=labels.device)
+    curves = labels.new_zeros(len(labels), 11, dtype=torch.float64)
+    for span, gains in _gains(ranking, queries, gallery, None):
+        best_beyond = _at_each_relevant(gains.bool())[0].flip(1).cummax(1).values.flip(1)
+        needed = (gains.count_nonzero(1)[:, None] * tenths + 9) // 10
         curves[span] = best_beyond.gather(1, (needed - 1).clamp(min=0))
-    return curves[asked >= 0].mean(0)
+    return curves[is_labelled(labels)].mean(0)
 
 
 def by_class(values: Array, labels: Array) -> dict[int, float]:
-    """The mean of each class's values, leaving out NaN and items with no label."""
-    values = as_tensor(values, "values")
-    labels = as_tensor(labels, "labels").to(values.device, torch.int64)
-    return {label: float(values[labels == label].double().nanmean()) for label in labels[labels >= 0].unique().tolist()}
+    """The mean of the values of the items that have each label, by its code or its column, leaving out NaN."""
+    values = as_tensor(values, "values").double()
+    labels = as_tensor(labels, "labels").to(values.device)
+    if is_multilabel(labels):
+        return {label: float(values[column].nanmean()) for label, column in enumerate(labels.T) if column.any()}
+    labels = labels.long()
+    return {label: float(values[labels == label].nanmean()) for label in labels[labels >= 0].unique().tolist()}
 
 
-def labels_of(queries: Embedded, gallery: Embedded) -> tuple[Tensor, Tensor]:
-    if queries.labels is None or gallery.labels is None:
-        raise UserError("Retrieval cannot be scored without labels: give them for the queries and the gallery.")
-    return queries.labels, gallery.labels
+def _discounts(depth: int, device: torch.device) -> Tensor:
+    return 1 / torch.arange(2, depth + 2, dtype=torch.float64, device=device).log2()
 
 
-def _correct(ranking: Ranking, queries: Embedded, gallery: Embedded, k: int | None) -> Iterator[tuple[slice, Tensor]]:
-    """For some queries at a time, whether the hit at each rank is relevant, down to rank `k` or to the end."""
-    asked, held = labels_of(queries, gallery)
-    if not len(held):
+def _gains(ranking: Ranking, queries: Embedded, gallery: Embedded, k: int | None) -> Iterator[tuple[slice, Tensor]]:
+    """For some queries at a time, how many labels the hit at each rank shares, down to rank `k` or to the end."""
+    query_labels, gallery_labels = labels_of(queries, gallery)
+    if not len(gallery_labels):
         return
     if k is None:
         orders = ranking.whole_orders(queries, gallery)
     else:
         require_finite(queries.embeddings, "queries")  # Here, so that a refusal counts rows from the first query.
-        orders = ((span, ranking.top_k(queries.take(span), gallery, k)[1]) for span in spans(len(asked), TILE // k))
+        batches = spans(len(query_labels), TILE // k)
+        orders = ((span, ranking.top_k(queries.take(span), gallery, k)[1]) for span in batches)
     for span, rows in orders:
-        yield span, (held[rows] == asked[span, None]) & (rows >= 0)
+        yield span, _shared_labels(query_labels[span], gallery_labels, rows) * (rows >= 0)
+
+
+def _shared_labels(query_labels: Tensor, gallery_labels: Tensor, rows: Tensor) -> Tensor:
+    if not is_multilabel(query_labels):
+        return gallery_labels[rows] == query_labels[:, None]
+    shared = torch.zeros_like(rows, dtype=torch.int32)
+    for query_column, gallery_column in zip(query_labels.T, gallery_labels.T, strict=True):
+        shared[query_column] += gallery_column[rows[query_column]]
+    return shared
 
 
 def _at_each_relevant(correct: Tensor) -> tuple[Tensor, Tensor]:
