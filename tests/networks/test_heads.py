@@ -31,7 +31,7 @@ def reloaded(head, x, y, device):
         (Tree(), DecisionTreeClassifier(class_weight="balanced", random_state=0)),
     ],
 )
-def test_trees_as_tensors_answer_as_scikit_learn_does(head, oracle, device):
+def test_trees_as_tensors_predict_as_scikit_learn_does(head, oracle, device):
     x, y = problem(3)
     np.testing.assert_allclose(
         reloaded(head, x, y, device), oracle.fit(x[:200], y[:200]).predict_proba(x[200:]), atol=1e-6
@@ -40,7 +40,7 @@ def test_trees_as_tensors_answer_as_scikit_learn_does(head, oracle, device):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_the_svm_as_tensors_answers_as_scikit_learn_does(classes, device):
+def test_the_svm_as_tensors_predicts_as_scikit_learn_does(classes, device):
     x, y = problem(classes)
     oracle = make_pipeline(StandardScaler(), LinearSVC(C=0.5, class_weight="balanced")).fit(x[:200], y[:200])
     np.testing.assert_array_equal(reloaded(SVM(0.5), x, y, device).argmax(1), oracle.predict(x[200:]))
@@ -59,7 +59,7 @@ def support_vector_regression(c):
         (SVM(0.5), support_vector_regression(0.5)),
     ],
 )
-def test_a_numeric_target_is_answered_as_scikit_learn_does_in_its_own_units(head, oracle, device):
+def test_a_numeric_target_is_predicted_as_scikit_learn_does_in_its_own_units(head, oracle, device):
     x, y = make_regression(300, 4, noise=5, random_state=0)
     x, days = (10 + 3 * x).astype("f4"), (900 + y).astype("f4")
     predicted = reloaded(head, x, days, device)

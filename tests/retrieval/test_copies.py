@@ -59,9 +59,9 @@ def test_scores_count_no_copy_as_eligible_or_relevant(copied, patients):
 def test_only_queries_with_a_copy_under_another_patient_search_deeper(items, monkeypatch):
     searches, best = [], Ranking._best
 
-    def spy(self, queries, searched, k):
+    def spy(self, queries, candidates, k):
         searches.append((len(queries.embeddings), k))
-        return best(self, queries, searched, k)
+        return best(self, queries, candidates, k)
 
     monkeypatch.setattr(Ranking, "_best", spy)
     own = items._replace(copies=items.patients.clone())

@@ -1,6 +1,6 @@
 """The learnable fusion head."""
 
-from itertools import product
+from itertools import compress, product
 from typing import Any
 
 import torch
@@ -77,7 +77,7 @@ class GatedFusion(Fusion):
         if not (min(self.width, self.hidden) >= 1 and 0 <= self.group_dropout < 1 and self.noise >= 0):
             raise UserError(
                 f"GatedFusion got embedding={self.width}, hidden={self.hidden}, group_dropout={self.group_dropout} and "
-                f"noise={self.noise}: give widths of at least 1, a share under 1, and nothing negative."
+                f"noise={self.noise}: give widths of at least 1, a dropout under 1, and nothing negative."
             )
 
     @torch.no_grad()
@@ -92,29 +92,26 @@ class GatedFusion(Fusion):
                 layer.opening.copy_(weight.logit(eps=0.02) / GATE_SPEED)
 
     def standardised(self, features: Features) -> list[Tensor]:
-        pairs = zip(self.groups, self.scalers, strict=True)
-        return [scaler(features[name]) for name, scaler in pairs]
+        return [scaler(features[name]) for name, scaler in zip(self.groups, self.scalers, strict=True)]
 
     def forward(self, features: Features) -> Tensor:
         terms = [layer(features[name]) for name, layer in zip(self.deep, self.second, strict=True)]
         if self.bridge:
-            standard, shown = self.standardised(features), self.choice
+            standard, kept = self.standardised(features), self.choice
             if self.training and self.deep:
                 standard = [x + self.noise * torch.randn_like(x) for x in standard]
-                shown = torch.rand(len(standard[0]), 1, len(shown), device=shown.device) >= self.group_dropout
+                kept = torch.rand(len(standard[0]), 1, len(kept), device=kept.device) >= self.group_dropout
             groups = torch.stack([layer(x) for layer, x in zip(self.first, standard, strict=True)], 2)
-            terms.append(self.bridge((groups * shown).sum(2).relu()))
+            terms.append(self.bridge((groups * kept).sum(2).relu()))
         return torch.stack(terms).sum(0)
 
     def choices(self) -> dict[str, Tensor]:
         if not (self.select and self.groups):
             return {}
-        combinations = [kept for kept in product((1.0, 0.0), repeat=len(self.groups)) if any(kept) or self.deep]
         return {
-            " + ".join([*(name for name, on in zip(self.groups, kept, strict=True) if on), *self.deep]): torch.tensor(
-                kept
-            )
-            for kept in combinations
+            " + ".join([*compress(self.groups, kept), *self.deep]): torch.tensor(kept)
+            for kept in product((1.0, 0.0), repeat=len(self.groups))
+            if any(kept) or self.deep
         }
 
     @torch.no_grad()

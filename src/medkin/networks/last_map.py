@@ -28,13 +28,13 @@ def recording(network: nn.Module) -> Iterator[Steps]:
     """Each module's outputs that are not yet pooled, in order."""
     steps: Steps = []
 
-    def note(module: nn.Module, arguments: Any, output: Any) -> None:
+    def record(module: nn.Module, arguments: Any, output: Any) -> None:
         if isinstance(output, Tensor) and sum(size > 1 for size in output.shape[1:]) > 1:
             steps.append((module, output))
 
     with ExitStack() as stack:
         for module in network.modules():
-            stack.enter_context(module.register_forward_hook(note))
+            stack.enter_context(module.register_forward_hook(record))
         yield steps
 
 
@@ -58,10 +58,10 @@ def watching(backbone: nn.Module) -> Iterator[list[Map]]:
             network.forward_features = forward_features
             stack.callback(delattr, network, "forward_features")
         yield maps
-    maps += timms_maps(network, *features[0], steps) if features else convolutional_map(steps, batches[0])
+    maps += timm_maps(network, *features[0], steps) if features else convolutional_map(steps, batches[0])
 
 
-def timms_maps(network: Any, images: Tensor, features: Any, steps: Steps) -> list[Map]:
+def timm_maps(network: Any, images: Tensor, features: Any, steps: Steps) -> list[Map]:
     """From the unpooled features, which timm gives as (B, C, H, W), (B, H, W, C) or tokens (B, N, C)."""
     if not isinstance(features, Tensor):
         return []
@@ -88,10 +88,10 @@ def token_grid(network: Any, image: Tensor, features: Tensor) -> int:
     if not hasattr(network, "forward_intermediates"):
         return 0
     with recording(network) as steps:
-        theirs = network.forward_intermediates(image, indices=1, output_fmt="NCHW", intermediates_only=True)[0]
+        timm_grid = network.forward_intermediates(image, indices=1, output_fmt="NCHW", intermediates_only=True)[0]
     side = math.isqrt(features.shape[1])
     tokens = [x for _, x in steps if x.ndim == 3 and x.shape[1] >= side * side]
-    return side if any(as_grid(x, side).equal(theirs) for x in tokens) else 0
+    return side if any(as_grid(x, side).equal(timm_grid) for x in tokens) else 0
 
 
 def convolutional_map(steps: Steps, batch: int) -> list[Map]:

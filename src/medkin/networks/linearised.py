@@ -1,7 +1,7 @@
 """Gradients that share a network's output out among its tokens, rather than measure how it would change.
 
-The true gradient through a layer norm is orthogonal to the features, so that for a confident answer little but noise is
-left, and a heat map can come out inverted. Attention saturates likewise.
+The true gradient through a layer norm is orthogonal to the features, so that for a confident prediction little but
+noise is left, and a heat map can come out inverted. Attention saturates likewise.
 """
 
 from typing import Any

@@ -80,7 +80,7 @@ def run_safely(network: nn.Module, images: Tensor) -> Tensor:
         for module in network.modules():
             if isinstance(module, nn.AvgPool1d | nn.AvgPool2d) and is_padded(module.padding):
                 guard(module)
-        _surveys[network] = Survey(any(map(names_a_pool, {type(module) for module in network.modules()})))
+        _surveys[network] = Survey(any(map(mentions_pooling, {type(module) for module in network.modules()})))
     survey = _surveys[network]
     kind = (network.training, images.shape, images.stride(), images.requires_grad)
     if not survey.calls_pools and kind in survey.harmless:
@@ -93,7 +93,7 @@ def run_safely(network: nn.Module, images: Tensor) -> Tensor:
     return output
 
 
-def names_a_pool(module: type) -> bool:
+def mentions_pooling(module: type) -> bool:
     """Whether a class's own methods name a pooling function, perhaps on a path that a first pass does not take."""
     own = [base for base in module.__mro__ if not base.__module__.startswith(("torch.nn.", "timm.layers."))]
     codes = [method.__code__ for base in own for method in vars(base).values() if hasattr(method, "__code__")]

@@ -22,7 +22,7 @@ class DeepRNN(Fusion):
         layers: The recurrent layers.
         hidden: Each layer's width.
         embedding: The embedding's length.
-        dropout: The share of each element's values that is hidden in training.
+        dropout: The fraction of each element's values that is hidden in training.
     """
 
     def __init__(
@@ -52,12 +52,12 @@ class DeepRNN(Fusion):
 
     def forward(self, features: Features) -> Tensor:
         sequence = features[self.sequence].unflatten(1, (-1, self.step))
-        real = sequence.ne(0).any(2, keepdim=True)
+        unpadded = sequence.ne(0).any(2, keepdim=True)
         # The padding comes last, so it cannot reach the states that are kept.
         prepared = self.prepare(sequence)
         # Autocast may run cuDNN's RNN in float16 even when asked for bfloat16, and ReLU states overflow it.
         with torch.autocast("cuda", enabled=False):
             states = self.recurrent(prepared)[0]
-        mean = (states * real).sum(1) / real.sum(1).clamp_min(1)
-        peak = states.masked_fill(~real, -1).amax(1)
+        mean = (states * unpadded).sum(1) / unpadded.sum(1).clamp_min(1)
+        peak = states.masked_fill(~unpadded, -1).amax(1)
         return self.output(torch.cat([mean, peak, *(features[name] for name in self.others)], 1))

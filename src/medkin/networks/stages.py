@@ -47,14 +47,14 @@ def up_to(network: nn.Module, stage: str, images: Tensor) -> tuple[list[str], se
     children = list(last.children()) if isinstance(last, nn.Sequential | nn.ModuleList) else []
     finished: dict[nn.Module, None] = {}
 
-    def note(module: nn.Module, *_: Any) -> None:
+    def record(module: nn.Module, *_: Any) -> None:
         finished[module] = None
         if module is last or module in children[-1:]:
             raise Reached
 
     with ExitStack() as stack, eval_mode(network), torch.no_grad(), ParametersRead() as read:
         for module in names:
-            stack.enter_context(module.register_forward_hook(note))
+            stack.enter_context(module.register_forward_hook(record))
         with suppress(Reached):
             network(images)
     if network in finished:

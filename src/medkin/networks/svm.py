@@ -32,20 +32,20 @@ class SVM(Fitted):
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         scaler = Scaler(inputs.shape[1]).to(inputs.device)
         scaler.fit(inputs)
-        solve = self.regress if labels.is_floating_point() else self.separate
+        solve = self.fit_regressor if labels.is_floating_point() else self.fit_classifier
         weight, bias = (values.to(inputs) for values in solve(scaler(inputs).cpu(), labels.cpu()))
         weight = weight / scaler.std
         with full_float32(), torch.autocast(inputs.device.type, enabled=False):
             self.weight, self.bias = weight, bias - weight @ scaler.mean
 
-    def separate(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def fit_classifier(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         from sklearn.svm import LinearSVC
 
         svm = LinearSVC(C=self.c, class_weight="balanced", dual=False).fit(inputs, labels)
         weight, bias = torch.tensor(svm.coef_), torch.tensor(svm.intercept_)
         return (torch.cat([-weight, weight]), torch.cat([-bias, bias])) if len(weight) == 1 else (weight, bias)
 
-    def regress(self, inputs: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    def fit_regressor(self, inputs: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         from sklearn.svm import LinearSVR
 
         # On a standardised target, `c` and the margin mean the same in any unit.

@@ -51,8 +51,8 @@ def spans(count: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-class Searched(NamedTuple):
-    """A gallery, or just its rows `among`, which ascend. A search gives places in this list, not in the gallery."""
+class Candidates(NamedTuple):
+    """A gallery, or just its rows `among`, which ascend. A search gives positions in this list, not rows."""
 
     gallery: Embedded
     among: Tensor | None = None
@@ -62,24 +62,24 @@ class Searched(NamedTuple):
         return len(self.gallery.embeddings if self.among is None else self.among)
 
     def slabs(self, step: int) -> Iterator[tuple[int, Embedded]]:
-        """A few items at a time, after the place of the first. Only scattered rows are copied."""
+        """A few items at a time, after the position of the first. Only scattered rows are copied."""
         for span in spans(self.length, step):
             yield span.start, self.gallery.take(span if self.among is None else self.among[span])
 
-    def rows(self, places: Tensor) -> Tensor:
-        return places if self.among is None else torch.cat([self.among, self.among.new_tensor([-1])])[places]
+    def rows(self, positions: Tensor) -> Tensor:
+        return positions if self.among is None else torch.cat([self.among, self.among.new_tensor([-1])])[positions]
 
 
-def tiled_top_k(score: Callable[[Tensor, Tensor], Tensor], queries: Embedded, searched: Searched, k: int) -> Hits:
+def tiled_top_k(score: Callable[[Tensor, Tensor], Tensor], queries: Embedded, candidates: Candidates, k: int) -> Hits:
     """The best `k` under any function from two sets of vectors to their scores."""
-    scores, places = no_hits(queries.embeddings, k)
+    scores, positions = no_hits(queries.embeddings, k)
     n = queries.embeddings.shape[1]
-    for first, slab in searched.slabs(4 * TILE // max(n, 128)):
+    for first, slab in candidates.slabs(4 * TILE // max(n, 128)):
         for span in spans(len(scores), TILE // max(n, len(slab.embeddings) + k)):
-            some = queries.take(span)
-            best, columns = _best(without_own_patient(score(some.embeddings, slab.embeddings), some, slab), k)
-            scores[span], places[span] = merged([(scores[span], places[span]), (best, first + columns)], k)
-    return scores, places
+            batch = queries.take(span)
+            best, columns = _best(without_own_patient(score(batch.embeddings, slab.embeddings), batch, slab), k)
+            scores[span], positions[span] = merged([(scores[span], positions[span]), (best, first + columns)], k)
+    return scores, positions
 
 
 def _best(tile: Tensor, k: int) -> Hits:

@@ -102,9 +102,9 @@ def require_finite(vectors: Tensor, side: str) -> None:
         part = vectors[start : start + step]
         if part.is_floating_point() and part.itemsize < 8 and part.sum().isfinite():
             continue
-        sound = part.double().norm(dim=1) < LARGEST
-        if not sound.all():
-            raise unrankable(start + int(sound.byte().argmin()), side)
+        finite = part.double().norm(dim=1) < LARGEST
+        if not finite.all():
+            raise unrankable(start + int(finite.byte().argmin()), side)
 
 
 def unrankable(row: int, side: str) -> UserError:

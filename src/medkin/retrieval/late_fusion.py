@@ -21,7 +21,7 @@ def fit_blocks(training: Embedded, widths: Sequence[int], k: int = 5) -> tuple[B
     require_widths(list(widths), embeddings)
     sample = torch.randperm(len(embeddings), generator=torch.Generator().manual_seed(0))[:SAMPLE]
     statistics, precisions = [], torch.zeros(len(widths), dtype=torch.float64)
-    for place, values in enumerate(training.embeddings.split(list(widths), 1)):
+    for block, values in enumerate(training.embeddings.split(list(widths), 1)):
         gallery = training._replace(embeddings=values)
         queries = gallery.take(sample)
         distances = -similarity(queries.embeddings, queries.embeddings, "euclidean")
@@ -30,7 +30,7 @@ def fit_blocks(training: Embedded, widths: Sequence[int], k: int = 5) -> tuple[B
         statistics.append((mean, std or 1.0))
         if training.labels is not None:
             precision = score_queries(Ranking("euclidean"), queries, gallery, (k,))[f"precision@{k}"]
-            precisions[place] = float(precision.nanmean())
+            precisions[block] = float(precision.nanmean())
     weights = precisions if precisions.sum() > 0 else torch.ones_like(precisions)
     return tuple(
         Block(int(width), weight, mean, std)

@@ -10,10 +10,10 @@ from torch import Tensor
 from medkin.errors import UserError
 from medkin.retrieval.arrays import Array, as_tensor
 from medkin.retrieval.eligible import stray_copies, without_own_copies
-from medkin.retrieval.hits import TILE, Hits, Searched, best_first, no_hits, spans, tiled_top_k, without_own_patient
+from medkin.retrieval.hits import TILE, Candidates, Hits, best_first, no_hits, spans, tiled_top_k, without_own_patient
 from medkin.retrieval.inputs import Embedded, checked, require_count, require_finite
 from medkin.retrieval.measures import MEASURES, measure_name
-from medkin.retrieval.search import all_scores, best_places
+from medkin.retrieval.search import all_scores, best_candidates
 
 
 class Block(NamedTuple):
@@ -74,25 +74,25 @@ class Ranking:
         scores, rows = no_hits(queries.embeddings, k)
         for depth in depths.unique().tolist():
             for members in _where(depths == depth).split(max(1, TILE // depth)):
-                found, places = self._among_other_patients(queries.take(members), gallery, depth)
+                found, found_rows = self._among_other_patients(queries.take(members), gallery, depth)
                 own = queries.copies[members, None]
-                dropped = (gallery.copies[places] == own) & (own >= 0)
+                dropped = (gallery.copies[found_rows] == own) & (own >= 0)
                 kept = dropped.argsort(dim=1, stable=True)[:, :k]
                 scores[members] = found.masked_fill(dropped, -torch.inf).gather(1, kept)
-                rows[members] = places.masked_fill(dropped, -1).gather(1, kept)
+                rows[members] = found_rows.masked_fill(dropped, -1).gather(1, kept)
         return scores, rows
 
     def _among_other_patients(self, queries: Embedded, gallery: Embedded, k: int) -> Hits:
         if queries.groups is None or gallery.groups is None:
-            return self._best(queries, Searched(gallery), k)
+            return self._best(queries, Candidates(gallery), k)
         scores, rows = no_hits(queries.embeddings, k)
         for group in queries.groups.unique():
             members = _where(queries.groups == group)
-            inside = Searched(gallery, _where(gallery.groups == group))
+            inside = Candidates(gallery, _where(gallery.groups == group))
             scores[members], rows[members] = self._best(queries.take(members), inside, k)
             short = members[(rows[members] < 0).any(1)]
             if len(short):
-                outside = Searched(gallery, _where(gallery.groups != group))
+                outside = Candidates(gallery, _where(gallery.groups != group))
                 more_scores, more_rows = self._best(queries.take(short), outside, k)
                 both = torch.cat([rows[short], more_rows], 1)
                 filled = (both < 0).argsort(dim=1, stable=True)[:, :k]
@@ -107,12 +107,12 @@ class Ranking:
         if not stray_copies(queries, gallery).any():
             queries = queries._replace(copies=None)
         for span in spans(len(queries.embeddings), TILE // max(gallery.embeddings.shape)):
-            some = queries.take(span)
-            scores = without_own_patient(self.scores(some.embeddings, gallery.embeddings), some, gallery)
-            rows = best_first(without_own_copies(scores, some, gallery))
+            batch = queries.take(span)
+            scores = without_own_patient(self.scores(batch.embeddings, gallery.embeddings), batch, gallery)
+            rows = best_first(without_own_copies(scores, batch, gallery))
             rows.masked_fill_(scores.isinf().gather(1, rows), -1)
-            if some.groups is not None and gallery.groups is not None:
-                later = (gallery.groups[rows] != some.groups[:, None]) | (rows < 0)
+            if batch.groups is not None and gallery.groups is not None:
+                later = (gallery.groups[rows] != batch.groups[:, None]) | (rows < 0)
                 rows = rows.gather(1, later.argsort(dim=1, stable=True))
             yield span, rows
 
@@ -138,12 +138,12 @@ class Ranking:
             scores += block.scores(x, y)
         return scores
 
-    def _best(self, queries: Embedded, searched: Searched, k: int) -> Hits:
+    def _best(self, queries: Embedded, candidates: Candidates, k: int) -> Hits:
         if self.blocks:
-            scores, places = tiled_top_k(self.scores, queries, searched, k)
+            scores, positions = tiled_top_k(self.scores, queries, candidates, k)
         else:
-            scores, places = best_places(queries, searched, k, MEASURES[self.measure])
-        return scores, searched.rows(places)
+            scores, positions = best_candidates(queries, candidates, k, MEASURES[self.measure])
+        return scores, candidates.rows(positions)
 
 
 def _where(mask: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from medkin.console import say
 from medkin.errors import UserError
 from medkin.retrieval import tiles
 from medkin.retrieval.arrays import Array, as_tensor
-from medkin.retrieval.hits import Hits, Searched, tiled_top_k
+from medkin.retrieval.hits import Candidates, Hits, tiled_top_k
 from medkin.retrieval.inputs import Embedded, checked, require_count, require_finite
 from medkin.retrieval.measures import MEASURES, Measure, measure_name
 
@@ -25,28 +25,29 @@ _failures: dict[str, object] = {}  # The kinds of device whose compiler has fail
 def similarity(queries: Array, gallery: Array, measure: str = "rdbsm") -> Tensor:
     """(Q, D) and (N, D) → float64 (Q, N). Larger is closer, so distances come negated."""
     chosen = MEASURES[measure_name(measure)]
-    asked, searched = _sides(queries, gallery)
-    require_finite(searched.embeddings, "gallery")
-    return all_scores(asked.embeddings, searched.embeddings, chosen)
+    queries, gallery = _checked_vectors(queries, gallery)
+    require_finite(gallery, "gallery")
+    return all_scores(queries, gallery, chosen)
 
 
 def top_k(queries: Array, gallery: Array, k: int = 10, measure: str = "rdbsm") -> Hits:
     """Each query's best float64 scores and their rows, both (Q, min(k, N)). Exact; ties go to the lower row."""
     chosen = MEASURES[measure_name(measure)]
     require_count(k)
-    asked, searched = _sides(queries, gallery)
-    return best_places(asked, Searched(searched), min(k, len(gallery)), chosen)
+    queries, gallery = _checked_vectors(queries, gallery)
+    return best_candidates(Embedded(queries), Candidates(Embedded(gallery)), min(k, len(gallery)), chosen)
 
 
-def _sides(queries: Array, gallery: Array) -> tuple[Embedded, Embedded]:
-    asked, searched = checked(Embedded(as_tensor(queries, "queries")), Embedded(as_tensor(gallery, "gallery")))
-    require_finite(asked.embeddings, "queries")
-    return asked, searched
+def _checked_vectors(queries: Array, gallery: Array) -> tuple[Tensor, Tensor]:
+    sides = checked(Embedded(as_tensor(queries, "queries")), Embedded(as_tensor(gallery, "gallery")))
+    queries, gallery = (side.embeddings for side in sides)
+    require_finite(queries, "queries")
+    return queries, gallery
 
 
 def all_scores(queries: Tensor, gallery: Tensor, measure: Measure) -> Tensor:
     if _worth_compiling(queries, len(gallery)):
-        with _fenced(queries.device.type):
+        with _compiler_fallback(queries.device.type):
             if not gallery.is_cpu:
                 return tiles.scores(queries, gallery, measure, fuse=True)
             from medkin.retrieval.cpu import threads
@@ -56,17 +57,17 @@ def all_scores(queries: Tensor, gallery: Tensor, measure: Measure) -> Tensor:
     return tiles.scores(queries, gallery, measure)
 
 
-def best_places(queries: Embedded, searched: Searched, k: int, measure: Measure) -> Hits:
+def best_candidates(queries: Embedded, candidates: Candidates, k: int, measure: Measure) -> Hits:
     """The best `k`, less the query's own patient. Refuses a gallery that has NaN."""
     # For a large part of the gallery, sorting beats keeping a heap.
-    few = 0 < 16 * k <= searched.length
-    if few and queries.embeddings.is_cpu and _worth_compiling(queries.embeddings, searched.length):
-        with _fenced("cpu"):
+    few = 0 < 16 * k <= candidates.length
+    if few and queries.embeddings.is_cpu and _worth_compiling(queries.embeddings, candidates.length):
+        with _compiler_fallback("cpu"):
             from medkin.retrieval.cpu import threads
 
-            return threads.best_places(queries, searched, k, measure)
-    require_finite(searched.gallery.embeddings, "gallery")
-    return tiled_top_k(partial(all_scores, measure=measure), queries, searched, k)
+            return threads.best_candidates(queries, candidates, k, measure)
+    require_finite(candidates.gallery.embeddings, "gallery")
+    return tiled_top_k(partial(all_scores, measure=measure), queries, candidates, k)
 
 
 def _worth_compiling(queries: Tensor, rows: int) -> bool:
@@ -79,7 +80,7 @@ def _worth_compiling(queries: Tensor, rows: int) -> bool:
 
 
 @contextmanager
-def _fenced(kind: str) -> Iterator[None]:
+def _compiler_fallback(kind: str) -> Iterator[None]:
     """If the compiler fails inside, carry on after the block, and leave it alone for the rest of the process.
 
     Both compilers work anew for each type or shape, so any call can fail, and their errors have no common class.

@@ -21,7 +21,7 @@ from medkin.retrieval.cpu.lanes import I64, Lanes
 BY_NUMBER = list(measures.MEASURES.values())  # Numba can pass a constant integer, but not a `Measure`.
 
 
-class Array:
+class KernelArray:
     """A C-ordered array of the program."""
 
     def __init__(self, context: Any, builder: ir.IRBuilder, kind: types.Array, value: ir.Value) -> None:
@@ -63,7 +63,7 @@ def _wrapped(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) ->
     if isinstance(kind, types.NamedTuple):
         members = zip(kind.fields, kind.types, cgutils.unpack_tuple(builder, value), strict=True)
         return SimpleNamespace(**{name: _wrapped(context, builder, *member) for name, *member in members})
-    return Array(context, builder, kind, value) if isinstance(kind, types.Array) else value
+    return KernelArray(context, builder, kind, value) if isinstance(kind, types.Array) else value
 
 
 @cache

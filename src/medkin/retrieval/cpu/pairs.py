@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from medkin.retrieval.cpu.bridge import Array, step
+from medkin.retrieval.cpu.bridge import KernelArray, step
 from medkin.retrieval.cpu.lanes import F32, F64, I32, I64, LANES, RECIPROCAL_ERROR, Lanes, accumulate, folded, prefetch
 from medkin.retrieval.inputs import LARGEST
 from medkin.retrieval.measures import Measure, Size, Total
@@ -52,7 +52,7 @@ def greatest_product(total: Lanes, norm: Lanes, other_norm: Lanes, n: Lanes) -> 
     return limit.where(greatest.compare(">", limit), greatest)
 
 
-def rows_from(builder: ir.IRBuilder, gallery: Array, top: ir.Value) -> list[ir.Value]:
+def rows_from(builder: ir.IRBuilder, gallery: KernelArray, top: ir.Value) -> list[ir.Value]:
     """`ROWS` rows from `top` on. Past the end, the last row stands in."""
     last = builder.sub(gallery.shape[0], I64(1))
     rows = (builder.add(top, I64(offset)) for offset in range(ROWS))
@@ -73,7 +73,9 @@ def _over_places(
     return accumulate(builder, tails, accumulate(builder, whole, state, run), lambda _, state: run(whole, state, rest))
 
 
-def _sums(measure: Measure, query: ir.Value, gallery: Array, rows: list[ir.Value], wide: bool = True) -> list[Lanes]:
+def _sums(
+    measure: Measure, query: ir.Value, gallery: KernelArray, rows: list[ir.Value], wide: bool = True
+) -> list[Lanes]:
     """With one lane a row: the total, the row's size, its sum of squares, and `s`. LLVM drops what goes unused."""
     builder = gallery.builder
 
@@ -100,27 +102,29 @@ def _sums(measure: Measure, query: ir.Value, gallery: Array, rows: list[ir.Value
     return [total, sizes.get(measure.size, count.like(0)), squares, shared]
 
 
-def _scores(measure: Measure, queries: Any, query: ir.Value, gallery: Array, rows: list[ir.Value]) -> Lanes:
+def _scores(measure: Measure, queries: Any, query: ir.Value, gallery: KernelArray, rows: list[ir.Value]) -> Lanes:
     total, b, squares, s = _sums(measure, queries.vectors.at(query, 0), gallery, rows)
     a, n = queries.facts.repeated(len(rows), query, SIZE), gallery.builder.sitofp(gallery.shape[1], F64)
     return a.like(float("nan")).where(squares.compare(">=", LARGEST**2), measure.formula(total, a, b, s, n))
 
 
 @step(types.float64)
-def exact_score(builder: Any, measure: Measure, queries: Any, query: Any, gallery: Array, row: Any) -> ir.Value:
+def exact_score(builder: Any, measure: Measure, queries: Any, query: Any, gallery: KernelArray, row: Any) -> ir.Value:
     """The float64 score, or NaN if the gallery's row cannot be ranked."""
     return _scores(measure, queries, query, gallery, [row]).lane(0)
 
 
 @step(types.UniTuple(types.float64, ROWS))
-def exact_scores(builder: Any, measure: Measure, queries: Any, query: Any, gallery: Array, top: Any) -> ir.Value:
+def exact_scores(builder: Any, measure: Measure, queries: Any, query: Any, gallery: KernelArray, top: Any) -> ir.Value:
     """`exact_score` for `ROWS` rows."""
     scores = _scores(measure, queries, query, gallery, rows_from(builder, gallery, top))
     return cgutils.pack_array(builder, [scores.lane(offset) for offset in range(ROWS)])
 
 
 @step(types.boolean)
-def may_pass(builder: Any, measure: Measure, queries: Any, query: Any, gallery: Array, top: Any, floor: Any) -> Any:
+def may_pass(
+    builder: Any, measure: Measure, queries: Any, query: Any, gallery: KernelArray, top: Any, floor: Any
+) -> Any:
     """False if none of `ROWS` rows scores above `floor`. Only divisions are slow enough in float64 to ask first."""
     if measure.total != Total.RELATIVE_GAPS or gallery.data.type.pointee != F32:
         return cgutils.true_bit
@@ -132,7 +136,9 @@ def may_pass(builder: Any, measure: Measure, queries: Any, query: Any, gallery: 
 
 
 @step(types.none)
-def describe(builder: Any, measure: Measure, vectors: Array, row: Any, facts: Array, marks: Array, slot: Any) -> None:
+def describe(
+    builder: Any, measure: Measure, vectors: KernelArray, row: Any, facts: KernelArray, marks: KernelArray, slot: Any
+) -> None:
     """Write a vector's size and norm into `facts[slot]`, and one bit for each non-zero place into `marks[slot]`."""
     start, n = vectors.at(row, 0), vectors.shape[1]
     _, size, squares, _ = _sums(measure, start, vectors, [row])

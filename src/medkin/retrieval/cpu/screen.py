@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from medkin.retrieval.cpu.bridge import Array, step
+from medkin.retrieval.cpu.bridge import KernelArray, step
 from medkin.retrieval.cpu.lanes import AVX512, F32, F64, I32, I64, Lanes, accumulate
 from medkin.retrieval.cpu.pairs import NORM, ROWS, SIZE, add_term, greatest_product, least_distance, rows_from
 from medkin.retrieval.measures import Measure, Size, Total
@@ -23,7 +23,9 @@ FEW = WIDTH * ROWS // 16  # So few pairs cost less in float64 than all of them d
 class Screen:
     """Writes the code for one panel and `ROWS` rows. Lists run over the rows; lanes run over the queries."""
 
-    def __init__(self, builder: Any, measure: Measure, panels: Any, panel: Any, gallery: Array, top: Any, work: Any):
+    def __init__(
+        self, builder: Any, measure: Measure, panels: Any, panel: Any, gallery: KernelArray, top: Any, work: Any
+    ):
         self.builder, self.measure, self.panels, self.panel, self.gallery = builder, measure, panels, panel, gallery
         self.marks, self.passed = work.marks, work.passed
         self.rows = rows_from(builder, gallery, top)
@@ -87,7 +89,7 @@ class Screen:
 
 
 @step(types.none)
-def screen(builder: Any, measure: Measure, panels: Any, panel: Any, gallery: Array, top: Any, work: Any) -> None:
+def screen(builder: Any, measure: Measure, panels: Any, panel: Any, gallery: KernelArray, top: Any, work: Any) -> None:
     """Set a bit in `work.passed[i]` for each query of the panel that row `top + i` could be a hit for."""
     code = Screen(builder, measure, panels, panel, gallery, top, work)
     if measure.size != Size.NON_ZEROS:

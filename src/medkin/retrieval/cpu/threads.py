@@ -14,7 +14,7 @@ from medkin.retrieval.cpu.bridge import compiled
 from medkin.retrieval.cpu.kernels import Queries, Slab, Work, describing, scoring, searching_pairs, searching_panels
 from medkin.retrieval.cpu.pairs import ROWS
 from medkin.retrieval.cpu.screen import WIDTH
-from medkin.retrieval.hits import Hits, Searched, merged, no_hits, spans
+from medkin.retrieval.hits import Candidates, Hits, merged, no_hits, spans
 from medkin.retrieval.inputs import Embedded, unrankable
 from medkin.retrieval.measures import Measure, Total
 from medkin.retrieval.tiles import prepared
@@ -28,51 +28,55 @@ def scores(queries: Tensor, gallery: Tensor, measure: Measure) -> Tensor:
     """(Q, N) scores."""
     narrow, n = _is_narrow(queries, gallery, measure), gallery.shape[1]
     kernel = compiled(scoring, measure)
-    asked = _queries(Embedded(queries), measure, narrow)
+    described = _queries(Embedded(queries), measure, narrow)
     out = np.empty((len(queries), len(gallery)))
     for span in spans(len(gallery), min(COPIED, TERMS // 8 // len(queries)) // n):
         vectors = _vectors(gallery[span], measure, narrow)
-        parts = _shares(len(vectors), _threads(len(queries) * vectors.size))
-        _run([partial(kernel, asked, vectors[part], out, span.start + part.start) for part in parts])
+        parts = _partition(len(vectors), _threads(len(queries) * vectors.size))
+        _run([partial(kernel, described, vectors[part], out, span.start + part.start) for part in parts])
     return torch.from_numpy(out)
 
 
-def best_places(queries: Embedded, searched: Searched, k: int, measure: Measure) -> Hits:
-    scores, places = no_hits(queries.embeddings, k)
-    threads = _threads(queries.embeddings.numel() * searched.length)
+def best_candidates(queries: Embedded, candidates: Candidates, k: int, measure: Measure) -> Hits:
+    scores, positions = no_hits(queries.embeddings, k)
+    threads = _threads(queries.embeddings.numel() * candidates.length)
     for span in spans(len(scores), COPIED // max(queries.embeddings.shape[1], k * threads, 128)):
-        scores[span], places[span] = _search(queries.take(span), searched, k, measure, threads)
-    return scores, places
+        scores[span], positions[span] = _search(queries.take(span), candidates, k, measure, threads)
+    return scores, positions
 
 
-def _search(queries: Embedded, searched: Searched, k: int, measure: Measure, threads: int) -> Hits:
-    (count, n), gallery = queries.embeddings.shape, searched.gallery.embeddings
+def _search(queries: Embedded, candidates: Candidates, k: int, measure: Measure, threads: int) -> Hits:
+    (count, n), gallery = queries.embeddings.shape, candidates.gallery.embeddings
     narrow = _is_narrow(queries.embeddings, gallery, measure)
     # Rounding float64 input to float32 costs a dot product little, but can wipe out a gap.
     screened = count > WIDTH // 4 and n <= LONGEST and (narrow or measure.total == Total.PRODUCTS)
     kernel = compiled(searching_panels if screened else searching_pairs, measure)
     # Threads that split the gallery each fill hits from nothing; threads that split the queries each read every row.
-    teams = threads if count >= WIDTH * threads and 5 * k * count > searched.length else 1
+    teams = threads if count >= WIDTH * threads and 5 * k * count > candidates.length else 1
     members = threads // teams
     searches = []
     for span in spans(count, WIDTH * ceil(count / teams / WIDTH)):
-        asked = _queries(queries.take(span), measure, narrow)
-        searches.append((asked, [_panels(asked)] if screened else [], [_work(asked, k) for _ in range(members)]))
-    in_place = narrow and searched.among is None and gallery.dtype == torch.float32 and gallery.is_contiguous()
-    for first, items in searched.slabs(min(TERMS // count, 32 * COPIED if in_place else COPIED) // n):
+        described = _queries(queries.take(span), measure, narrow)
+        searches.append(
+            (described, [_panels(described)] if screened else [], [_work(described, k) for _ in range(members)])
+        )
+    in_place = narrow and candidates.among is None and gallery.dtype == torch.float32 and gallery.is_contiguous()
+    for first, items in candidates.slabs(min(TERMS // count, 32 * COPIED if in_place else COPIED) // n):
         vectors, patients = _vectors(items.embeddings, measure, narrow), _patients(items, np.zeros)
         rough = _rough(vectors) if screened else vectors
-        slabs = [Slab(vectors[at], rough[at], patients[at], first + at.start) for at in _shares(len(vectors), members)]
+        slabs = [
+            Slab(vectors[at], rough[at], patients[at], first + at.start) for at in _partition(len(vectors), members)
+        ]
         jobs = [
-            partial(kernel, asked, slab, work, *panels)
-            for asked, panels, works in searches
+            partial(kernel, described, slab, work, *panels)
+            for described, panels, works in searches
             for slab, work in zip(slabs, works, strict=False)
         ]
         if refused := [place for place in _run(jobs) if place >= 0]:
-            raise unrankable(int(searched.rows(torch.tensor(min(refused)))), "gallery")
+            raise unrankable(int(candidates.rows(torch.tensor(min(refused)))), "gallery")
     scores = torch.from_numpy(np.block([[work.scores for work in works] for *_, works in searches]))
-    places, order = torch.from_numpy(np.block([[work.rows for work in works] for *_, works in searches])).sort(1)
-    return merged([(scores.gather(1, order), places)], k)
+    positions, order = torch.from_numpy(np.block([[work.rows for work in works] for *_, works in searches])).sort(1)
+    return merged([(scores.gather(1, order), positions)], k)
 
 
 def _threads(terms: int) -> int:
@@ -80,7 +84,7 @@ def _threads(terms: int) -> int:
     return max(1, min(torch.get_num_threads(), terms // 2**20))
 
 
-def _shares(count: int, threads: int) -> list[slice]:
+def _partition(count: int, threads: int) -> list[slice]:
     return list(spans(count, ceil(count / threads)))
 
 
