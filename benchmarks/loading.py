@@ -20,6 +20,7 @@ from medkin.console import console
 from medkin.data.cache.pictures import Pictures
 from medkin.data.cache.prepare import to_float
 from medkin.data.catalogue import read_catalogue
+from medkin.data.items import shared_channels
 from medkin.data.options import DataOptions
 from medkin.inference.inputs import batches
 
@@ -37,7 +38,7 @@ def fill(root, cache, size=SIZE):
 
 
 def epoch(items, size=SIZE):
-    pictures = Pictures(items, size, items["channels"].max())
+    pictures = Pictures(items, size, shared_channels(items))
     for rows in batches(np.random.default_rng(0).permutation(len(items)), BATCH):
         to_float(pictures.images(rows))
 

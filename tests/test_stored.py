@@ -27,7 +27,7 @@ def test_an_index_and_its_model_open_whole(header, tmp_path):
     index, model = Index.open(folder), load_model(folder / "model.ckpt", device="cpu")
     embeddings = model.embed([stripes / name for name in index.items["id"]])
     torch.testing.assert_close(embeddings, index.embeddings, atol=0.02, rtol=0.01)
-    torch.testing.assert_close(model.answers(index.embeddings), index.outputs().answers, atol=1e-4, rtol=0)
+    torch.testing.assert_close(model.predictions(index.embeddings), index.outputs().predictions, atol=1e-4, rtol=0)
     assert index.search(stripes / "down/p10.png", k=1)["id"].item() == "down/p10.png"
     assert validate(folder / "model.ckpt", {"data.root": stripes})["items"] == (index.items["split"] == "val").sum()
     assert len(export(folder, options={"data.root": stripes}, append=True)) == len(index)

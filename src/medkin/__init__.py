@@ -7,13 +7,13 @@ from medkin.errors import UserError
 
 if TYPE_CHECKING:
     from medkin.index.index import Index
+    from medkin.inference.predictor import load_model
     from medkin.io.decode import load_image
-    from medkin.model.checkpoint import load_model
 
 __all__ = ["Index", "UserError", "load_image", "load_model"]
 
 # These import torch, which `--help` must not wait for.
-HOMES = {"Index": "medkin.index.index", "load_image": "medkin.io.decode", "load_model": "medkin.model.checkpoint"}
+HOMES = {"Index": "medkin.index.index", "load_image": "medkin.io.decode", "load_model": "medkin.inference.predictor"}
 
 
 def __getattr__(name: str) -> Any:

@@ -16,6 +16,8 @@ def srun_tasks() -> int:
     step = os.environ.get("SLURM_STEP_ID", "")
     if not step.isdigit() or int(step) >= SPECIAL_STEPS or "SLURM_PTY_PORT" in os.environ:
         return 1
+    if "LOCAL_WORLD_SIZE" in os.environ:  # srun has started torchrun, which has started this.
+        return 1
     return int(os.environ.get("SLURM_NTASKS", 1))
 
 

@@ -183,4 +183,4 @@ def test_paths_written_into_a_checkpoint_lead_nowhere(name, run, folder, cli, tm
     assert len(list(tmp_path.glob("runs/*/version_0/best.ckpt"))) == 1
     assert not list((tmp_path / "trap").iterdir())
     assert (tmp_path / "split.csv").read_text() == "the user's own"
-    assert load_model("last.ckpt").recipe.options.root is None
+    assert load_model("last.ckpt").recipe.data.get("root") is None

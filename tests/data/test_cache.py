@@ -12,12 +12,13 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from medkin import UserError, load_image
-from medkin.data.cache import pictures
+from medkin.data.cache import filling
 from medkin.data.cache.pictures import Pictures
 from medkin.data.cache.prepare import to_float
 from medkin.data.cache.store import Store, read_rows
 from medkin.data.catalogue import read_catalogue
 from medkin.data.options import DataOptions
+from medkin.io.channels import GREY, RGB
 from medkin.user import cache_folder
 
 KEYS = [f"k{n}" for n in range(12)]
@@ -107,7 +108,7 @@ def test_the_cache_is_where_the_user_keeps_caches(tmp_path, monkeypatch):
     assert cache_folder(None).stat().st_mode & 0o777 == 0o700
 
 
-def cached(root, channels=1, size=16):
+def cached(root, channels=GREY, size=16):
     items = read_catalogue(DataOptions(root=str(root), size=size)).items
     return to_float(Pictures(items, size, channels).images(np.arange(len(items))))
 
@@ -123,7 +124,7 @@ def test_a_changed_file_is_read_again_and_a_renamed_one_is_not(tmp_path, monkeyp
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert cached(tmp_path).unique().tolist() == [pytest.approx(0.4)]
     path.rename(tmp_path / "b.bmp")
-    monkeypatch.setattr(pictures, "prepare", None)
+    monkeypatch.setattr(filling, "prepare", None)
     assert cached(tmp_path).unique().tolist() == [pytest.approx(0.4)]
 
 
@@ -131,12 +132,12 @@ def test_cached_pixels_follow_the_resize_rule_and_mix_grey_with_colour(tmp_path)
     random = np.random.default_rng(0)
     Image.fromarray(random.integers(256, size=(30, 50, 3), dtype="u1")).save(tmp_path / "colour.png")
     Image.fromarray(random.integers(256, size=(16, 16), dtype="u1")).save(tmp_path / "grey.png")
-    colour, grey = cached(tmp_path, 3)
+    colour, grey = cached(tmp_path, RGB)
     pillow = np.asarray(Image.open(tmp_path / "colour.png").resize((16, 16), Image.Resampling.BILINEAR)) / 255
     np.testing.assert_allclose(colour.permute(1, 2, 0), pillow, atol=1.1 / 255)
     assert grey.equal(load_image(tmp_path / "grey.png").expand(3, -1, -1))
     luminance = (colour * torch.tensor([0.2125, 0.7154, 0.0721]).view(3, 1, 1)).sum(0)
-    torch.testing.assert_close(cached(tmp_path, 1)[0, 0], luminance, atol=1e-4, rtol=0)
+    torch.testing.assert_close(cached(tmp_path)[0, 0], luminance, atol=1e-4, rtol=0)
 
 
 def test_the_cache_is_never_in_the_data_folder(tmp_path):
@@ -147,7 +148,7 @@ def test_the_cache_is_never_in_the_data_folder(tmp_path):
 def test_phantoms_have_both_classes_and_no_threshold_parts_them():
     catalogue = read_catalogue(DataOptions(size=32))
     items = catalogue.items
-    images = to_float(Pictures(items, 32, 4).images(np.arange(len(items))))
+    images = to_float(Pictures(items, 32, items["channels"][0]).images(np.arange(len(items))))
     assert catalogue.synthetic
     assert items["patient"].nunique() == 20
     assert 0.3 < (items["label"] == "tumour").mean() < 0.7

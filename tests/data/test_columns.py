@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from medkin.data.columns import column_names, encode_columns, fit_columns
+from medkin.data.columns import encode_columns, fit_columns
 from medkin.errors import UserError
 
 
@@ -16,7 +16,7 @@ def frame(label="a", **columns):
 
 def test_encoding_worked_out_on_paper():
     coding = json.loads(json.dumps(fit_columns(frame(age=["40", "60", None, None], sex=["F", "f", "F", "M"]))))
-    assert column_names(coding) == ["age", "sex=f", "sex=m"]
+    assert (list(coding), coding["sex"]["categories"]) == (["age", "sex"], ["f", "m"])
     encoded = encode_columns(frame(age=["70", None, "45"], sex=["M", None, "other"]), coding)
     torch.testing.assert_close(encoded, torch.tensor([[2, 0, 1], [0, 0.75, 0.25], [-0.5, 0.75, 0.25]]))
 

@@ -6,9 +6,13 @@ import torch
 from torch.utils.data import DataLoader
 
 from medkin.evaluation.scores import evaluate, head_scores
-from medkin.inference.outputs import Outputs, embedded
+from medkin.evaluation.sides import embedded
+from medkin.inference.outputs import Outputs
 from medkin.retrieval import Ranking
+from medkin.tasks.multiclass import MultiClass
 from medkin.training.retrieval_callback import RetrievalCallback
+
+TWO = MultiClass(classes=("a", "b"))
 
 
 def outputs_of(**columns):
@@ -16,7 +20,7 @@ def outputs_of(**columns):
 
 
 def hits(queries, gallery):
-    return [row[row >= 0].tolist() for row in Ranking().top_k(*embedded(queries, gallery))[1]]
+    return [row[row >= 0].tolist() for row in Ranking().top_k(*embedded(queries, gallery, None))[1]]
 
 
 @pytest.mark.parametrize("column", ["copy", "group"])
@@ -24,7 +28,9 @@ def test_eleven_copies_under_other_patients_are_not_hits(column):
     # On a line, each picture's nearest other picture is of the other class.
     pictures = np.arange(66) // 11
     items = pd.DataFrame({"label": [*"ab" * 3], column: [*"uvwxyz"]}).iloc[pictures].assign(patient=range(66))
-    scores = evaluate(Outputs(items, torch.tensor(pictures)[:, None].float()), [], [Ranking("euclidean")], True)
+    scores = evaluate(
+        Outputs(items, torch.tensor(pictures)[:, None].float()), MultiClass(), [Ranking("euclidean")], True
+    )
     assert scores["precision@10"] == 0
     assert scores["chance/precision@10"] == pytest.approx(22 / 55)
 
@@ -51,8 +57,10 @@ def test_a_case_is_a_copy_only_if_every_slice_is():
 
 def test_patients_tied_by_copies_count_once_in_an_interval():
     items = pd.DataFrame({"label": "a", "patient": range(40), "group": [*"wxyz"] * 10})
-    answers = torch.tensor([[1.0, 0]] * 40)
-    assert head_scores(Outputs(items, answers, answers), ["a", "b"], True)["accuracy_low"] == pytest.approx(0.025**0.25)
+    predictions = torch.tensor([[1.0, 0]] * 40)
+    assert head_scores(Outputs(items, predictions, predictions), TWO, True)["accuracy_low"] == pytest.approx(
+        0.025**0.25
+    )
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ from medkin.evaluation.folds import OutOfFold
 from medkin.evaluation.scores import evaluate, head_scores
 from medkin.inference.outputs import Outputs
 from medkin.retrieval import Ranking
+from medkin.tasks.multiclass import MultiClass
+from medkin.tasks.regression import Regression
 
 EUCLIDEAN = Ranking("euclidean")
 MIXES = {"even": (0.5, 0.5), "rare": (0.95, 0.05), "three": (0.65, 0.3, 0.05)}
@@ -40,7 +42,7 @@ class Study(NamedTuple):
 
     @property
     def classes(self):
-        return [*"abc"][: len(MIXES[self.mix])]
+        return tuple("abc")[: len(MIXES[self.mix])]
 
     def outputs(self, owners, labels, noise, first=0):
         points = torch.tensor(noise + self.signal * np.eye(3)[labels])
@@ -55,7 +57,7 @@ class Study(NamedTuple):
 
 
 def head(study, random, intervals, times=1):
-    return head_scores(study.outputs(*study.draw(random, times)), study.classes, intervals)
+    return head_scores(study.outputs(*study.draw(random, times)), MultiClass(classes=study.classes), intervals)
 
 
 def regression(study, random, intervals, times=1):
@@ -63,13 +65,13 @@ def regression(study, random, intervals, times=1):
     owners, _, noise = study.draw(random, times)
     errors = {"even": noise[:, 0], "rare": np.exp(noise[:, 0]), "three": noise[:, 0] * (noise[:, 1] > 1)}[study.mix]
     items = pd.DataFrame({"value": 2 * noise[:, 2], "patient": owners})
-    answers = torch.tensor(2 * noise[:, 2] + errors)[:, None]
-    return head_scores(Outputs(items, answers, answers), [], intervals)
+    predictions = torch.tensor(2 * noise[:, 2] + errors)[:, None]
+    return head_scores(Outputs(items, predictions, predictions), Regression(), intervals)
 
 
 def retrieval(study, random, intervals, gallery=None):
     outputs = study.outputs(*study.draw(random))
-    return evaluate(Outputs(outputs.items, outputs.embeddings), [], [EUCLIDEAN], True, gallery)
+    return evaluate(Outputs(outputs.items, outputs.embeddings), MultiClass(), [EUCLIDEAN], True, gallery)
 
 
 def fixed_gallery(study, random, intervals):
@@ -80,11 +82,11 @@ def fixed_gallery(study, random, intervals):
 def paired(study, random, intervals, times=1):
     models = study.two_models(random, times)
     if not intervals:
-        first, second = (head_scores(outputs, study.classes) for outputs in models)
+        first, second = (head_scores(outputs, MultiClass(classes=study.classes)) for outputs in models)
         return {name: first[name] - second[name] for name in first}
-    ours, theirs = OutOfFold(study.classes), OutOfFold(study.classes)
+    ours, theirs = OutOfFold(MultiClass(classes=study.classes)), OutOfFold(MultiClass(classes=study.classes))
     for folds, outputs in zip((ours, theirs), models, strict=True):
-        folds.add(outputs, study.classes, EUCLIDEAN)
+        folds.add(outputs, MultiClass(classes=study.classes), EUCLIDEAN)
     return ours.gain_over(theirs)
 
 

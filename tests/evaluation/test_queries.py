@@ -11,6 +11,7 @@ from medkin.evaluation import queries
 from medkin.evaluation.scores import evaluate
 from medkin.inference.outputs import Outputs
 from medkin.retrieval import Ranking
+from medkin.tasks.multiclass import MultiClass
 from medkin.training.retrieval_callback import RetrievalCallback
 
 EUCLIDEAN = Ranking("euclidean")
@@ -38,7 +39,7 @@ def clusters(*sizes):
 
 
 def test_a_sample_asks_the_whole_gallery_and_stands_for_every_class(searches):
-    scores = evaluate(clusters(900, 97, 3), [], [EUCLIDEAN])
+    scores = evaluate(clusters(900, 97, 3), MultiClass(), [EUCLIDEAN])
     assert searches == [(100, 1000)]
     assert scores["precision@10"] == scores["ceiling/precision@10"] == pytest.approx((997 + 3 * 0.2) / 1000)
     assert scores["balanced_precision@10"] == pytest.approx(2.2 / 3)
@@ -62,8 +63,8 @@ def test_final_scores_and_small_splits_take_every_query(searches):
         return pytest.approx((labels[nearest] == labels[:, None]).mean())
 
     few = outputs.take(np.arange(300) % 3 == 0)
-    assert evaluate(outputs, [], [EUCLIDEAN], thorough=True)["precision@10"] == exact(outputs)
-    assert evaluate(few, [], [EUCLIDEAN])["precision@10"] == exact(few)
+    assert evaluate(outputs, MultiClass(), [EUCLIDEAN], final=True)["precision@10"] == exact(outputs)
+    assert evaluate(few, MultiClass(), [EUCLIDEAN])["precision@10"] == exact(few)
 
 
 def test_the_callbacks_sample_ignores_batches_their_order_and_padding(searches):

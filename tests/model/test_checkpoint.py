@@ -37,7 +37,7 @@ def test_it_holds_no_patient_id_or_item_path(run):
     contents = torch.load(run / "best.ckpt", weights_only=True)
     header = repr(contents["medkin"])
     assert contents["medkin"]["format"] == 2
-    assert contents["medkin"]["recipe"]["classes"] == ["across", "down", "slant"]
+    assert contents["medkin"]["recipe"]["task"]["classes"] == ["across", "down", "slant"]
     assert ".png" not in header
     assert "p0001" not in header
 

@@ -8,7 +8,7 @@ from torchvision.models import SwinTransformer, VisionTransformer
 
 from medkin import UserError
 from medkin.networks.linearised import Linearised
-from medkin.reports.gradcam import heat_maps, likeness, own_answer
+from medkin.reports.gradcam import heat_maps, likeness, own_prediction
 
 SIDE = 128
 # The top right quarter and the bottom left, so that a transposed or mirrored map misses.
@@ -31,7 +31,7 @@ def heat_of_the_patch(model):
     images = planted().to(model.device)
     with torch.no_grad():
         both = torch.cat([images, torch.full_like(images[:1], 0.45)])
-        embeddings = model.eval().fusion(model.deep_features(both, model.backbones))
+        embeddings = model.eval().fusion(model.deep_features(both, model.backbones, bool(model.averages_mirror)))
     blank = F.normalize(embeddings[-1:] / embeddings.abs().max())
     towards = embeddings[:-1] - embeddings[:-1] @ blank.T * blank
     return heat_maps(model, images, {}, likeness(towards / towards.abs().max()))
@@ -90,8 +90,8 @@ def test_a_vit_that_is_sure_of_a_bright_square_points_at_it(make_model, seed):
         optimiser.step()
     images = 0.4 * torch.rand(2, 3, 64, 64)
     images[0, :, :16, 48:] = images[1, :, 32:48, 16:32] = 1
-    assert model.eval().answers(model(images, {}))[:, 1].min() > 0.8
-    assert_finds_the_patch(heat_maps(model, images, {}, own_answer(model)))
+    assert model.eval().predictions(model(images, {}))[:, 1].min() > 0.8
+    assert_finds_the_patch(heat_maps(model, images, {}, own_prediction(model)))
 
 
 def test_linearising_changes_no_value_and_shares_the_output_out():

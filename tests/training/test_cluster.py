@@ -17,8 +17,7 @@ from medkin import UserError, distributed
 from medkin.commands.config import packaged_configs
 from medkin.data.threads import in_threads
 from medkin.networks import DenCeption, Pretrained
-from medkin.training import Classifier
-from medkin.training.trainer import announce_devices, make_trainer
+from medkin.training.trainer import announce_devices, make_trainer, synchronise_batch_norm
 
 JOB = {"SLURM_JOB_ID": "41", "SLURM_NNODES": "1", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NODEID": "0"}
 SRUN = {"SLURM_STEP_ID": "0"}
@@ -126,8 +125,8 @@ def shipped_backbones():
 @pytest.mark.parametrize("arguments", shipped_backbones(), ids=lambda given: given["name"] if given else "denception")
 def test_synchronising_batch_norm_changes_no_output_and_thaws_nothing(arguments, asked):
     torch.manual_seed(0)
-    module, images = Classifier(), torch.rand(4, 3, 64, 64)
-    module.model = network = Pretrained(**arguments | {"resolution": None}, size=64) if arguments else DenCeption()
+    images = torch.rand(4, 3, 64, 64)
+    network = Pretrained(**arguments | {"resolution": None}, size=64) if arguments else DenCeption()
 
     def behaviour():
         torch.manual_seed(1)
@@ -137,8 +136,7 @@ def test_synchronising_batch_norm_changes_no_output_and_thaws_nothing(arguments,
 
     *before, expected = behaviour()
     strategy = SimpleNamespace(root_device=torch.device("cuda"), _layer_sync=TorchSyncBatchNorm() if asked else None)
-    module.trainer = SimpleNamespace(strategy=strategy)
-    module.synchronise_batch_norm(needed=not asked)
+    synchronise_batch_norm(SimpleNamespace(strategy=strategy), network, needed=not asked)
     *after, outputs = behaviour()
     assert (after, strategy._layer_sync) == (before, None)
     torch.testing.assert_close(outputs, expected)

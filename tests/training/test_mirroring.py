@@ -5,6 +5,7 @@ from pictures import cloud, save
 from medkin import load_model
 from medkin.commands import scoring
 from medkin.commands.fit import fit
+from medkin.io.channels import GREY
 from medkin.training import DataModule
 from medkin.training.mirroring import sides_tell_apart
 
@@ -39,22 +40,22 @@ def write(root, task):
 @pytest.mark.parametrize("task", TASKS)
 def test_the_training_items_show_whether_sides_matter(task, tmp_path):
     items = DataModule(root=write(tmp_path, task), size=48).items("train")
-    assert sides_tell_apart(items, 48, 1) == (("a", "b") if TASKS[task][0] else None)
+    assert sides_tell_apart(items, 48, GREY) == (("a", "b") if TASKS[task][0] else None)
 
 
 def test_a_number_can_depend_on_the_side_too(tmp_path):
     items = DataModule(root=write(tmp_path, "side"), size=48).items("train")
     numbers = items.assign(label=None, value=(items["label"] == "a") + np.linspace(0, 0.5, len(items)))
-    assert sides_tell_apart(numbers, 48, 1) == ("high values", "low values")
+    assert sides_tell_apart(numbers, 48, GREY) == ("high values", "low values")
 
 
 def test_a_shipped_config_learns_left_from_right_and_says_why(quick, tmp_path, capsys):
     options = quick | {"data.root": write(tmp_path / "data", "side"), "trainer.default_root_dir": tmp_path}
     best = fit("denception_oct.yaml", options | {"trainer.max_epochs": 10}) / "best.ckpt"
     assert "Left and right tell a from b in the training images. Mirroring is off." in capsys.readouterr().out
-    assert not load_model(best).recipe.mirror
+    assert not load_model(best).averages_mirror
     assert scoring.test(best)["accuracy"] > 0.9
 
 
 def test_mirroring_stays_on_where_sides_do_not_matter(run):
-    assert load_model(run / "best.ckpt").recipe.mirror
+    assert load_model(run / "best.ckpt").averages_mirror

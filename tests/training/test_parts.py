@@ -78,7 +78,10 @@ def test_images_grow_to_their_whole_size_before_the_best_epoch_is_chosen():
 @pytest.mark.parametrize("labels", [[0, 1, 2, 0, 1, 0, 3, 3], [0, 1, 2, 3], [1, 1, 1], [0, 0, 1, 1]])
 def test_the_contrastive_loss_and_its_gradient_equal_the_metric_learning_librarys(labels):
     embeddings, labels = torch.randn(len(labels), 6, generator=torch.Generator().manual_seed(0)), torch.tensor(labels)
-    losses = [loss(embeddings.requires_grad_(), labels) for loss in (supervised_contrastive, SupConLoss(0.1))]
+    losses = (
+        supervised_contrastive(embeddings.requires_grad_(), labels[:, None] == labels),
+        SupConLoss(0.1)(embeddings, labels),
+    )
     torch.testing.assert_close(*losses)
     torch.testing.assert_close(*(torch.autograd.grad(loss, embeddings)[0] for loss in losses))
 

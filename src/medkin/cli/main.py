@@ -9,13 +9,14 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from medkin.cli.usage import COMMANDS, FLAGS, SETTINGS_HELP
-from medkin.commands import SECTIONS
+from medkin.commands import BESIDE_MODEL, SECTIONS
 from medkin.errors import UserError, nearest
 
 LISTS = (
-    *("data.table", "data.classes", "data.columns", "data.include", "data.exclude"),
-    *("model.descriptors", "model.backbones", "model.depths"),
+    *("data.table", "data.target", "data.classes", "data.columns", "data.include", "data.exclude"),
+    *("model.descriptors", "model.backbones", "model.depths", "model.augmentation"),
 )
+USUAL = ("--data.root", "--data.table", "--trainer.max_epochs", "--trainer.devices", "--model.lr")
 
 
 class Parser(ArgumentParser):
@@ -29,21 +30,25 @@ def boolean(word: str) -> bool:
     return word.lower() == "true"
 
 
-def make_parser() -> tuple[Parser, dict[str, Any]]:
+def make_parser(required: bool = True) -> tuple[Parser, dict[str, Any]]:
     style: dict[str, Any] = {"formatter_class": RawDescriptionHelpFormatter, "allow_abbrev": False}
     example = f"example:\n  python -m train fit {COMMANDS['fit'].example}"
     about = "medkin: train on medical images, score retrieval honestly, and find an image's nearest kin."
     parser = Parser("python -m train", description=about, epilog=example, **style)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, command in COMMANDS.items():
-        epilog = f"{SETTINGS_HELP * command.settings}example:\n  python -m train {name} {command.example}"
+        epilog = f"{SETTINGS_HELP if command.settings else ''}example:\n  python -m train {name} {command.example}"
         sub = commands.add_parser(name, help=command.summary, description=command.summary, epilog=epilog, **style)
         for marked in command.flags:
             flag = marked.rstrip("!")
             described = dict(FLAGS.get(f"{name} {flag}") or FLAGS[flag])
             described.setdefault("help", command.output)
             described |= {"type": boolean, "nargs": "?", "const": True} if described.get("type") is bool else {}
-            sub.add_argument(f"--{flag}", required=marked.endswith("!"), **described)
+            sub.add_argument(f"--{flag}", required=required and marked.endswith("!"), **described)
+        if command.settings:
+            sub.add_argument(
+                "--print_config", action="store_true", default=None, help="print the settings as YAML, and stop"
+            )
     return parser, commands.choices
 
 
@@ -55,7 +60,7 @@ def split_settings(words: list[str]) -> tuple[list[str], list[tuple[str, Any]]]:
     for word in words:
         if word.startswith("--") or word == "-h":
             name, equals, value = word[2:].partition("=")
-            if name.partition(".")[0] in SECTIONS:
+            if name.partition(".")[0] in (*SECTIONS, *BESIDE_MODEL):
                 values = [value] if equals else []
                 found.append((name.replace("-", "_"), values))
                 continue
@@ -65,35 +70,40 @@ def split_settings(words: list[str]) -> tuple[list[str], list[tuple[str, Any]]]:
     for name, given in found:
         if not given or (len(given) > 1 and name not in LISTS):
             raise UserError(f"--{name} takes one value, and has {len(given)}. Put quotes round a value with spaces.")
-        repeated = name in LISTS and name in dict(options)
-        options.append((name + "+" * repeated, given if len(given) > 1 else given[0]))
+        repeated = name in LISTS and name in dict(options) and name not in ("data.target", "model.augmentation")
+        options.append((f"{name}+" if repeated else name, given if len(given) > 1 else given[0]))
     return others, options
 
 
 def run(words: list[str]) -> int:
-    parser, commands = make_parser()
+    printing = any(word.replace("-", "_") == "__print_config" for word in words[1:])
+    parser, commands = make_parser(required=not printing)
     if not words or words[0] in ("-h", "--help"):
         parser.print_help()
         return 0
     if words[0] not in commands:
         raise UserError(f"There is no command {words[0]}. {nearest(words[0], commands)}")
     command, (others, options) = COMMANDS[words[0]], split_settings(words[1:])
-    flags = [f"--{flag.rstrip('!')}" for flag in (*command.flags, "help")]
+    flags = [
+        f"--{flag.rstrip('!')}" for flag in (*command.flags, "help", *(["print_config"] if command.settings else []))
+    ]
     unknown = [
         word.partition("=")[0] for word in others if word.startswith("--") and word.partition("=")[0] not in flags
     ]
     for word in unknown + [f"--{name}" for name, _ in options if not command.settings]:
-        usual = [
-            "--data.root",
-            "--data.table",
-            "--trainer.max_epochs",
-            "--trainer.devices",
-            "--model.lr",
-        ] * command.settings
-        raise UserError(f"`{words[0]}` has no option {word}. {nearest(word, flags + usual)}")
+        raise UserError(
+            f"`{words[0]}` has no option {word}. {nearest(word, [*flags, *USUAL] if command.settings else flags)}"
+        )
     arguments = {
         name: value for name, value in vars(commands[words[0]].parse_args(others)).items() if value is not None
     }
+    if printing:
+        from medkin.commands.print_config import print_config
+
+        given = {name: arguments[name] for name in ("config", "ckpt_path", "plugins") if name in arguments}
+        print_config(options, **given, training=words[0] in ("fit", "crossval"))
+        return 0
+
     from medkin.slurm import requeue_on_signal
 
     requeue_on_signal()

@@ -27,7 +27,7 @@ COMMANDS = {
     "fit": Command(
         "Train a model. With no --data.root it trains on synthetic phantoms.",
         ("config", "ckpt_path", "plugins"),
-        "--config denception_brats.yaml --data.root BraTS",
+        "--config denception_brats.yaml --data.root scans",
     ),
     "validate": Command(
         "Score a checkpoint on its validation items.", SCORING, BEST, "a JSON file for the scores", module="scoring"
@@ -46,7 +46,7 @@ COMMANDS = {
         "a new folder for the runs, predictions and scores, or one that a killed crossval left",
     ),
     "predict": Command(
-        "Write the model's answer for every item.",
+        "Write the model's prediction for every item.",
         ("ckpt_path!", "output!", "config", "gradcam", "plugins"),
         f"{BEST} --data.root new_scans --output predictions.csv",
         "a CSV or Parquet file",
@@ -122,10 +122,10 @@ FLAGS: dict[str, dict[str, Any]] = {
 }
 
 SETTINGS_HELP = """settings, over those of the checkpoint and the config:
-  --data.root DIR       class folders, any tree of images, or BraTS cases
+  --data.root DIR       class folders, any tree of images or volumes, or multi-sequence MRI cases
   --data.table FILE ..  CSV or Excel files of labels, patients, splits or masks
   --data.NAME VALUE     target, classes, patient_pattern, size, batch_size, skip_unreadable and more
-  --model.NAME VALUE    lr, epochs, descriptors, classifier, measure and more
+  --model.NAME VALUE    lr, epochs, descriptors, classifier, optimizer, loss, augmentation, weights and more
   --trainer.NAME VALUE  any argument of Lightning's Trainer, such as max_epochs or devices
   --seed_everything N   fixes the training's random draws
 

@@ -1,3 +1,5 @@
 """Each command as a Python function, in a module of its own name."""
 
 SECTIONS = ("model", "data", "trainer", "seed_everything")
+# As in LightningCLI, these arguments of the model may also stand beside the sections.
+BESIDE_MODEL = ("optimizer", "lr_scheduler")

@@ -18,6 +18,7 @@ from medkin.errors import UserError
 from medkin.output import output_if
 from medkin.reports.sheets import MOST_HITS, MOST_ROWS, Tile, check_sheet_path, draw_sheet, pictures_of, save_sheet
 from medkin.reports.summary import plain_table, write_json
+from medkin.tasks import Task
 
 FAULTS = {
     "mistyped_rows": "rows that match no image, while an image has no row",
@@ -32,10 +33,10 @@ WARNINGS = {
 }
 
 
-def samples(items: pd.DataFrame, size: int) -> list[list[Tile]]:
+def samples(items: pd.DataFrame, task: Task, size: int) -> list[list[Tile]]:
     """A row for each class, spread evenly over its items."""
-    rows = []
-    for label, members in list(items.groupby(items["label"].fillna("no label")))[:MOST_ROWS]:
+    rows, by_class = [], items.join(task.memberships(items).rename("class")).fillna({"class": "no label"})
+    for label, members in list(by_class.groupby("class"))[:MOST_ROWS]:
         shown = members.iloc[np.unique(np.linspace(0, len(members) - 1, MOST_HITS).astype(int))]
         rows.append(
             [Tile(p, (name, str(label))) for p, name in zip(pictures_of(shown, size), shown["id"], strict=True)]
@@ -80,11 +81,11 @@ def check(
     catalogue = read_catalogue(replace(data, skip_unreadable=True), device=one_device(settings))
     items = catalogue.items
     # The user's own split is checked as it is, leaks and all. With none, `fit`'s stands in.
-    made = assign_splits(items, data)[0]
+    made = assign_splits(items, catalogue.task, data)[0]
     split = items["split"].where(items["split"].notna(), made.where(made != EXCLUDED, "train"))
     items = items.assign(split=split, patient=items["patient"].where(items["known_patient"]))
     unreadable = sorted(catalogue.unreadable)
-    findings = {"items": len(items), "unreadable": unreadable, **audit(items)}
+    findings = {"items": len(items), "unreadable": unreadable, **audit(items, catalogue.task)}
     findings["unreadable_reasons"] = [catalogue.unreadable[name] for name in unreadable]
     findings["unmatched_rows"], findings["mistyped_rows"] = catalogue.unmatched, catalogue.mistyped
     findings["faults"] = sum(len(findings[name]) for name in ("unreadable", *FAULTS))
@@ -95,7 +96,7 @@ def check(
     if findings_file:
         findings_file.write(partial(write_json, findings))
     if sheet_file:
-        sheet_file.write(partial(save_sheet, draw_sheet(samples(items, data.size))))
+        sheet_file.write(partial(save_sheet, draw_sheet(samples(items, catalogue.task, data.size))))
     for path in filter(None, (output, sheet)):
         say(f"Wrote {path}")
     return findings

@@ -44,8 +44,8 @@ def held_out(items: pd.DataFrame) -> pd.Series:
 
 
 def section(index: Index, name: str, everything: bool) -> Section:
-    outputs, classes = index.outputs(), index.header["classes"]
-    labelled = outputs.items["value" if index.header["regression"] else "label"].notna()
+    outputs, task = index.outputs(), index.task
+    labelled = outputs.items[task.column].notna()
     unseen = labelled & held_out(outputs.items)
     if not labelled.any():
         raise UserError(f"{index.folder} has no labels to score. Export it with class folders or --data.table.")
@@ -55,13 +55,15 @@ def section(index: Index, name: str, everything: bool) -> Section:
         )
     slices = outputs.take(labelled if everything else unseen)
     queries, judged = (part.by_case() if index.header["per_case"] else part for part in (slices, outputs.take(unseen)))
-    tables: Tables = {"map": map_table(queries)}
-    if outputs.answers is not None and unseen.any():
-        tables |= head_tables(judged, classes)
-    if index.header["regression"]:
+    tables: Tables = {"map": map_table(queries, task)}
+    if outputs.predictions is not None and unseen.any():
+        tables |= head_tables(judged, task)
+    if task.relevance(queries.items) is None:
         return Section(name, tables, None)
-    tables = retrieval_tables(queries, index.ranking(), default_device()) | tables
-    sheet = example_sheet(slices, index.ranking(), lambda items: indexed_pictures(items, index.header["intensity"]))
+    tables = retrieval_tables(queries, task, index.ranking(), default_device()) | tables
+    sheet = example_sheet(
+        slices, task, index.ranking(), lambda items: indexed_pictures(items, index.header["intensity"])
+    )
     return Section(name, tables, sheet)
 
 

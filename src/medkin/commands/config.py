@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 from jsonargparse import get_loader
 
-from medkin.commands import SECTIONS
+from medkin.commands import BESIDE_MODEL, SECTIONS
 from medkin.errors import UserError, nearest
 
 MAX_BYTES = 2**20
@@ -41,6 +41,6 @@ def read_config(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise UserError(f"{path} holds no settings. Write model, data and trainer sections, as medkin's configs do.")
     for name in values:
-        if name not in SECTIONS:
+        if name not in (*SECTIONS, *BESIDE_MODEL):
             raise UserError(f"{path} has the unknown section {name}. {nearest(str(name), SECTIONS)}")
     return values

@@ -18,18 +18,20 @@ from medkin.commands.scoring import caveats
 from medkin.commands.settings import Options, Settings, gather_options, resolve
 from medkin.console import is_first_process, say
 from medkin.data.catalogue import Catalogue, read_catalogue
+from medkin.data.record import shareable
 from medkin.data.splits import make_folds
 from medkin.distributed import on_first_process
 from medkin.errors import UserError
-from medkin.evaluation.folds import OutOfFold
-from medkin.evaluation.scores import Scores
-from medkin.inference.inputs import infer
+from medkin.evaluation.folds import RETRIEVAL, OutOfFold
+from medkin.inference.infer import infer
 from medkin.inference.outputs import Outputs
-from medkin.model.checkpoint import Checkpoint, read_checkpoint, shareable
+from medkin.inference.predictor import Predictor
+from medkin.model.checkpoint import Checkpoint, read_checkpoint
 from medkin.model.parts import modules_named
-from medkin.model.recipe import Recipe
 from medkin.reports.summary import caveat_lines, figure, interval, plain_table, write_json
 from medkin.spreadsheet import write_table
+from medkin.tasks import Task
+from medkin.tasks.statistics import Scores
 from medkin.training import DataModule
 from medkin.training.saving import BEST, LAST
 from medkin.training.trainer import launch, make_trainer
@@ -43,20 +45,19 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "backbone": {"descriptors": [], "colour_descriptors": []},
     "descriptors": {"backbones": []},
 }
-SHOWN = ("accuracy", "balanced_accuracy", "auroc", "precision@10")
 
 
-def show(scores: dict[str, Scores], names: tuple[str, ...]) -> None:
+def show(scores: dict[str, Scores], task: Task) -> None:
     table = plain_table("model", "score", "value", "95% interval", "chance")
     for variant, values in scores.items():
-        for name in names:
+        for name in filter(values.__contains__, (*task.reported, *RETRIEVAL)):
             table.add_row(
                 variant, name, figure(values[name]), interval(values, name), figure(values.get(f"chance/{name}"))
             )
     say(table)
     if gain := scores.get("both - backbone"):
-        name = "mae" if names == ("mae",) else "balanced_accuracy"
-        low, high = sorted(gain[name + end] * (-1 if name == "mae" else 1) for end in ("_low", "_high"))
+        name = task.reported[0]
+        low, high = sorted(gain[name + end] * (-1 if task.lower_is_better else 1) for end in ("_low", "_high"))
         verdict = "help" if low > 0 else "do harm" if high < 0 else "make no clear difference"
         say(f"By the paired interval of {name}, the descriptors {verdict}.")
 
@@ -85,7 +86,7 @@ def run_fold(
 ) -> tuple[Checkpoint, Outputs]:
     """A fold's model and its outputs for the test items, going on from wherever a killed run stopped."""
     module, data = make_module(settings), DataModule(**settings.data)
-    module.design |= changes
+    module.design = replace(module.design, **changes)
     if "descriptors" in changes:  # Without descriptors, nothing reads the masks.
         data.options = replace(data.options, mask_pattern=None, mask_column=None)
         catalogue = replace(catalogue, items=catalogue.items.assign(has_region=None))
@@ -95,14 +96,16 @@ def run_fold(
         modules_named(settings.model),
         on_first_process(lambda: [(folder / n).exists() for n in (BEST, LAST)]),
     )
-    checkpoint = read_checkpoint(folder / BEST, plugins, device) if has_best else None
+    checkpoint = read_checkpoint(folder / BEST, plugins) if has_best else None
     if checkpoint and checkpoint.model.finished:
         say("It is already done.")
+        checkpoint.model.to(device)
     else:
         if has_last:
-            module.adopt(read_checkpoint(folder / LAST, plugins))
+            module.adopt(read_checkpoint(folder / LAST, plugins, Predictor))
         on_first_process(lambda: discard_drafts(folder))
-        checkpoint = train(module, data, settings, folder.absolute, folder / LAST if has_last else None).checkpoint
+        train(module, data, settings, folder.absolute, folder / LAST if has_last else None)
+        checkpoint = module.checkpoint
     return checkpoint, infer(checkpoint.model, data.inputs(checkpoint.model, "test"))
 
 
@@ -119,16 +122,21 @@ def crossval(
         require_free(folder)
     settings = resolve(gather_options(config, options), Settings(name=find_config(config).stem), needs_model=True)
     catalogue = read_catalogue(settings.options, device=training_device(settings))
-    items = catalogue.items[catalogue.items["value" if catalogue.regression else "label"].notna()]
+    items = catalogue.items[catalogue.items[catalogue.task.column].notna()]
     if items.empty:
         raise UserError("Cross-validation needs labels. Give them by class folders or --data.table.")
-    splits, classes = make_folds(items, folds, settings.options), sorted(items["label"].dropna().unique())
+    splits, task = make_folds(items, catalogue.task, folds, settings.options), catalogue.task.for_items(items)
     for line in catalogue.notes:
         say(line)
     design = make_module(settings).design
-    variants = VARIANTS if ablate and design["backbones"] and design["descriptors"] else {"model": {}}
+    if (earlier := design.earlier_run()) and (seen := earlier.has_seen(items).count()):
+        raise UserError(
+            f"{earlier.path} has seen {seen:,} of these items or their patients, so out-of-fold scores would flatter. "
+            "Leave out --model.weights, or those items."
+        )
+    variants = VARIANTS if ablate and design.backbones and design.descriptors else {"model": {}}
 
-    results = {variant: OutOfFold(classes) for variant in variants}
+    results = {variant: OutOfFold(task) for variant in variants}
     device, job = launch(make_trainer(trainer_options(settings))), job_digest(settings, items, folds, ablate)
     with ExitStack() as stack:
 
@@ -145,31 +153,30 @@ def crossval(
                 say(f"Fold {fold + 1} of {folds}: {variant}")
                 own = replace(catalogue, items=items.assign(split=split))
                 checkpoint, outputs = run_fold(settings, changes, own, folder / variant / f"fold_{fold}", device)
-                recipe = checkpoint.model.recipe
                 outputs = outputs.by_case() if catalogue.per_case else outputs
-                results[variant].add(outputs, recipe.classes, checkpoint.model.ranking)
-        return report(results, folds, caveats(checkpoint, catalogue, items), replace(recipe, classes=classes), folder)
+                results[variant].add(outputs, checkpoint.model.task, checkpoint.model.ranking)
+        return report(results, folds, caveats(checkpoint, catalogue, items), task, folder)
 
 
 def report(
-    results: dict[str, OutOfFold], folds: int, facts: dict[str, bool], recipe: Recipe, folder: Path
+    results: dict[str, OutOfFold], folds: int, facts: dict[str, bool], task: Task, folder: Path
 ) -> dict[str, Any]:
     scores = {variant: result.scores() for variant, result in results.items()}
     main, *others = results
     scores |= {f"{main} - {other}": results[main].gain_over(results[other]) for other in others}
-    flat = {"items": len(results[main].pooled().items), "folds": folds} | scores[main] | facts
+    flat = {"items": len(results[main].pooled()[0]), "folds": folds} | scores[main] | facts
     flat |= {f"{variant}/{name}": value for variant in scores if others for name, value in scores[variant].items()}
     tables = []
     for variant, result in results.items():
-        pooled = result.pooled()
-        table = prediction_table(pooled, recipe).drop(columns="split")
-        tables.append(table.assign(model=variant, fold=pooled.items["fold"]))
+        items, predictions = result.pooled()
+        table = prediction_table(Outputs(items, predictions[:, :0], predictions), task).drop(columns="split")
+        tables.append(table.assign(model=variant, fold=items["fold"]))
     on_first_process(lambda: write_table(pd.concat(tables), folder / "predictions.csv"))
     on_first_process(lambda: write_json(flat, folder / "scores.json"))
     on_first_process((folder / UNFINISHED).unlink)
 
     say(f"\nOut-of-fold scores on {flat['items']:,} items:")
-    show(scores, SHOWN if recipe.classes else ("mae",))
+    show(scores, task)
     for line in caveat_lines(facts):
         say(line)
     say(f"Wrote {folder / 'scores.json'} and {folder / 'predictions.csv'}")

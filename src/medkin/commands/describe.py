@@ -14,7 +14,7 @@ from medkin.commands.processes import one_device
 from medkin.commands.settings import Options, gather_options, read_value, resolve
 from medkin.console import listing, progress, say
 from medkin.data.cache.depth import share_depth
-from medkin.data.cache.pictures import item_id
+from medkin.data.cache.filling import item_id
 from medkin.data.cache.prepare import enhance
 from medkin.data.catalogue import data_root, passed_over, refuse_unreadable
 from medkin.data.layouts.scan import scan
@@ -22,8 +22,9 @@ from medkin.data.tables.annotations import Annotations
 from medkin.data.threads import in_threads
 from medkin.errors import UserError
 from medkin.imaging.resize import resize, resize_mask
+from medkin.io.channels import GREY
 from medkin.io.decode import decode
-from medkin.io.source import MODALITIES, Depth, Source
+from medkin.io.source import Depth, Source
 from medkin.model.branches import Descriptors
 from medkin.model.parts import Spec, classes_in, complete
 from medkin.output import output_if
@@ -103,21 +104,19 @@ def describe(
     data, resized = settings.options, "data.size" in dict(pairs)
     if data.root is None:
         raise UserError("`describe` needs images. Give --data.root.")
-    target = output_if(output, "features", data.tables)
+    output_file = output_if(output, "features", data.tables)
     specs, device = [named_part(spec) for spec in features], one_device(settings)
     found = scan(data_root(data), data.mask_pattern, data.include, data.exclude)
     annotations = Annotations(data, found.sources)
     sources, unreadable = annotations.sources, dict(found.unreadable)
-    cases = [source.kind == "brats" for source in sources]
-    if any(cases) != all(cases) and sources:
-        raise UserError(f"{data.root} holds BraTS cases and other images, whose columns differ. Describe them apart.")
-    descriptors = Descriptors(specs, (region and named_part(region)) or None, len(MODALITIES) if any(cases) else 1).to(
-        device
-    )
+    channels, *others = {source.channels or GREY for source in sources} or {GREY}
+    if others:
+        raise UserError(f"{data.root} holds images of different channels, whose columns differ. Describe them apart.")
+    descriptors = Descriptors(specs, named_part(region) if region else None, channels).to(device)
     if len(set(descriptors.names)) < len(descriptors.names):
         raise UserError("Two of --features have the same columns. Describe with one at a time.")
 
-    rows: dict[int, list[tuple[str, int, bool | None]]] = {}
+    rows: dict[int, list[tuple[str, int, str | None]]] = {}
     depths: list[Depth | None] = [None] * len(sources)
 
     def read(bit_depth: int, i: int) -> Read | None:
@@ -132,8 +131,8 @@ def describe(
         pixels, mask, depths[i] = decoded.pixels, decoded.mask, decoded.depth
         if resized:
             pixels, mask = resize(pixels, data.size), mask if mask is None else resize_mask(mask, data.size)
-        places = zip_longest(decoded.slices or [], decoded.tumour or [], range(len(pixels)))
-        rows[i] = [(item_id(sources[i], number), i, tumour) for number, tumour, _ in places]
+        places = zip_longest(decoded.slices or [], decoded.labels or [], range(len(pixels)))
+        rows[i] = [(item_id(sources[i], number), i, label) for number, label, _ in places]
         return Read(i, enhance(pixels, data, device), mask)
 
     def describe_all(places: Sequence[int], bit_depth: int) -> dict[int, Tensor]:
@@ -152,9 +151,9 @@ def describe(
     if not described:
         raise UserError(f"No image in {data.root} can be read. {' '.join(notes)}")
     order = sorted(described)
-    items = pd.DataFrame(chain.from_iterable(rows[i] for i in order), columns=["id", "source", "tumour"])
+    items = pd.DataFrame(chain.from_iterable(rows[i] for i in order), columns=["id", "source", "source_label"])
     labelling = annotations.label(items.assign(row=items.index))
-    items = labelling.items.assign(label=labelling.items["value" if labelling.regression else "label"])
+    items = labelling.items.assign(label=labelling.items[labelling.task.column])
     values = pd.DataFrame(torch.cat([described[i] for i in order]).numpy()[items["row"]], columns=descriptors.names)
     table = pd.concat([items[["id", "label", "patient"]], values], axis=1)
     if len(empty := items["id"][values.isna().all(axis=1)]):
@@ -163,7 +162,7 @@ def describe(
         )
     for line in notes + labelling.notes:
         say(line)
-    if target:
-        target.write(partial(write_table, table))
+    if output_file:
+        output_file.write(partial(write_table, table))
         say(f"Wrote {len(descriptors.names):,} features of {len(table):,} items to {output}")
     return table

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Collection
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from medkin.commands.restore import Restored, kept_settings, restore, with_optio
 from medkin.commands.settings import Options, Settings, as_pairs, gather_options, resolve
 from medkin.console import say
 from medkin.data.catalogue import Catalogue
-from medkin.data.record import Record
+from medkin.data.record import Record, shareable
 from medkin.data.splits import assign_splits
 from medkin.devices import CPU
 from medkin.distributed import on_first_process
@@ -27,10 +27,10 @@ from medkin.index.files import is_index, require_room, settle
 from medkin.index.index import Index, read_items
 from medkin.index.origin import index_record, signed_origin
 from medkin.index.writing import other_inputs, write_index
-from medkin.inference.fitting import fit_after, fit_before
-from medkin.inference.inputs import Inputs, infer
+from medkin.inference.infer import infer
+from medkin.inference.inputs import Inputs
 from medkin.model.checkpoint import Checkpoint
-from medkin.model.model import learns
+from medkin.model.model import is_trainable
 
 
 def without_epochs(settings: Settings, config: object, device: torch.device) -> tuple[Restored, Catalogue]:
@@ -38,18 +38,18 @@ def without_epochs(settings: Settings, config: object, device: torch.device) -> 
     from medkin.commands.run import make_module
     from medkin.training import DataModule
 
-    data = DataModule(**settings.data)
+    module, data = make_module(settings), DataModule(**settings.data)
     data.device = device
     if data.items("train").empty:
         items = data.catalogue.items.assign(split=None)
-        data.catalogue = replace(data.catalogue, items=items.assign(split=assign_splits(items, data.options)[0]))
-    checkpoint = make_module(settings).build(data)
-    checkpoint.settings, model = kept_settings(settings), checkpoint.model
-    if learns(model):
+        split = assign_splits(items, data.catalogue.task, data.options)[0]
+        data.catalogue = replace(data.catalogue, items=items.assign(split=split))
+    module.build(data)
+    if is_trainable(module.model):
         raise UserError(f"The model of {config} needs training. Run `fit`, then export with --ckpt_path.")
-    fit_before(model.to(device), data.items("train"), data.options)
-    fit_after(model, data.inputs(model, "train"), data.inputs(model, "val") if len(data.items("val")) else None)
-    return Restored(checkpoint, Record(), settings), data.catalogue
+    module.start(data, device)
+    module.finish(data)
+    return Restored(replace(module.checkpoint, settings=kept_settings(settings)), Record(), settings), data.catalogue
 
 
 class Existing(NamedTuple):
@@ -70,10 +70,12 @@ class Existing(NamedTuple):
         return self.header.get("tabled", bool(format_1 and format_1["recipe"]["data"]["table"]))
 
 
-def for_appending(asked: Restored, old: Existing, fingerprint: str, folder: Path) -> Restored:
+def for_appending(asked: Restored, old: Existing, folder: Path) -> Restored:
     """An append embeds with the index's own model and bit depth, and refuses to be asked for another."""
     depth, other = old.header.get("bit_depth", 0), asked.settings.options.bit_depth
-    if asked.checkpoint.fingerprint() != fingerprint or (None not in (depth, other) and depth != other):
+    if asked.checkpoint.fingerprint() != old.checkpoint.fingerprint() or (
+        None not in (depth, other) and depth != other
+    ):
         raise UserError(
             f"{folder} was made by another model or --data.bit_depth, whose embeddings do not compare. "
             "Export to a new folder."
@@ -86,8 +88,9 @@ def store(
     folder: Path, restored: Restored, catalogue: Catalogue, old: Existing | None, training_items_known: bool
 ) -> str:
     """Embed what the index lacks and write it. Returns what was done, in words."""
-    checkpoint, model, data = restored.checkpoint, restored.checkpoint.model, catalogue.options
-    model.recipe = replace(model.recipe, data=model.recipe.data | {"bit_depth": data.bit_depth})
+    data = catalogue.options
+    checkpoint = restored.checkpoint.with_recipe(data=shareable(asdict(data)))
+    model = checkpoint.model
     items, kept, corrected = catalogue.items.assign(inputs=other_inputs(catalogue.items, model.recipe)), None, 0
     if old:
         root = Path(data.root or "phantoms")
@@ -139,16 +142,15 @@ def export(
         exists = on_first_process(take_turn)
         old, known = Existing.read(folder, plugins) if exists and append else None, True
         if old or ckpt_path:
-            fingerprint = old.checkpoint.fingerprint() if old else ""
             if ckpt_path:
                 restored = restore(ckpt_path, config, options, plugins)
             elif old:
                 # A config alone, fitted again, would be another model: the index's own serves, if the two agree.
                 restored = with_options(old.checkpoint, index_record(*old), config, options, folder)
-            restored = for_appending(restored, old, fingerprint, folder) if old else restored
+            restored = for_appending(restored, old, folder) if old else restored
             restored.checkpoint.model.to(device)
-            catalogue, history = read_known(restored, device)
-            known = history is not None
+            catalogue, run_items = read_known(restored, device)
+            known = run_items is not None
         else:
             settings = resolve(gather_options(config, options), needs_model=True)
             restored, catalogue = without_epochs(settings, config, device)

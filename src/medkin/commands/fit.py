@@ -10,28 +10,32 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from lightning import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from medkin.atomic import discard_drafts
 from medkin.commands.config import find_config
 from medkin.commands.recognise import read_known
 from medkin.commands.restore import Restored, restore
-from medkin.commands.run import Run, make_module, new_version, runs_folder, slurm_marker, train, training_device
+from medkin.commands.run import make_module, new_version, runs_folder, slurm_marker, train, training_device
 from medkin.commands.scoring import announce, caveats
 from medkin.commands.settings import Options, Settings, as_pairs, gather_options, resolve
 from medkin.console import listing, say
 from medkin.data.catalogue import Catalogue
 from medkin.data.record import record_file
+from medkin.data.run_items import INHERITED
 from medkin.data.splits import SPLITS
 from medkin.distributed import on_first_process
 from medkin.errors import UserError
-from medkin.inference.fitting import score
-from medkin.inference.inputs import infer
+from medkin.evaluation.scores import score_model
+from medkin.inference.infer import infer
 from medkin.model.parts import modules_named
 from medkin.reports.sheets import example_sheet, pictures_of
 from medkin.reports.summary import write_json
 from medkin.spreadsheet import write_table
-from medkin.training import DataModule
+from medkin.training import Classifier, DataModule
+from medkin.training.loggers import log_final_scores
+from medkin.training.optimisation import refuse_foreign_training_parts, training_modules
 from medkin.training.saving import BEST, LAST
 
 
@@ -51,14 +55,17 @@ def fit(
         if marker and os.environ.get("SLURM_RESTART_COUNT", "0") != "0":
             earlier = (path.with_name(LAST) for path in runs_folder(settings).glob(f"version_*/{marker}"))
             resume = next((path for path in earlier if path.exists()), None)
-            plugins = [*plugins, *modules_named(settings.model)]
+            plugins = [*plugins, *modules_named(settings.model), *training_modules(settings.model["init_args"])]
     if resume:
         checkpoint, record, settings = restored = restore(resume, config, options, plugins, resuming=True)
+        refuse_foreign_training_parts(checkpoint.settings.get("model", {}).get("init_args", {}), plugins, resume)
     module, data = make_module(settings), DataModule(**settings.data)
     data.device = training_device(settings)
     if resume:
         module.adopt(checkpoint)
         data.catalogue = same_split(restored, data.device, resume)
+        if record.run_items:
+            data.inherited = record.run_items.rows[record.run_items.rows["split"] == INHERITED]
     data.require_held_out()
     if data.options.root is None:
         say("No --data.root was given, so this run trains on synthetic phantoms.")
@@ -75,51 +82,52 @@ def fit(
             (folder / marker).touch()
         return folder
 
-    run = train(module, data, settings, place, resume)
-    report(run, data)
-    return run.folder
+    folder, trainer = train(module, data, settings, place, resume)
+    report(module, data, trainer, folder)
+    return folder
 
 
 def same_split(restored: Restored, device: torch.device, origin: Path) -> Catalogue:
     """The run's own items in their own splits. Items that have come since are left out."""
-    catalogue, history = read_known(restored, device, strict=True)
-    if history is None:
+    catalogue, run_items = read_known(restored, device, strict=True)
+    if run_items is None:
         raise UserError(
             f"The run's record is not beside {origin}, and this data does not give its split again. "
             "Resume from the run's own folder, or start a new run."
         )
     items = catalogue.items
-    if lost := history.count(*SPLITS) - int(items["run_split"].isin(SPLITS).sum()):
+    if lost := run_items.count(*SPLITS) - int(items["run_split"].isin(SPLITS).sum()):
         raise UserError(f"{lost:,} items of {origin}'s run are gone or changed. Restore them, or start a new run.")
-    new = items["id"][~items["own"] & items["label"].notna()]
+    new = items["id"][items["run_split"].isna() & items["label"].notna()]
     notes = [f"Resuming {origin} with its own split."]
     if len(new):
         notes.append(f"{len(new):,} items are not of that run, and so not used: {listing(new, 3)}.")
     return replace(catalogue, items=items.assign(split=items["run_split"]), notes=catalogue.notes + notes)
 
 
-def report(run: Run, data: DataModule) -> None:
-    model, folder = run.checkpoint.model, run.folder
+def report(module: Classifier, data: DataModule, trainer: Trainer, folder: Path) -> None:
+    model, selection = module.model, module.selection
     outputs = infer(model, data.inputs(model, "val"))
-    scores = score(model, outputs) if model.recipe.outputs else {}
+    scores = score_model(model, outputs) if model.task.outputs else {}
     gates = model.fusion.gates()
-    facts = caveats(run.checkpoint, data.catalogue, outputs.items)
-    tried = {f"selection/{name}": value for name, value in run.tried.items()}
+    facts = caveats(module.checkpoint, data.catalogue, outputs.items)
+    tried = {f"selection/{name}": value for name, value in selection.items()}
     on_first_process(lambda: write_json(scores | facts | tried, folder / "validation.json"))
+
     logged = {f"val/{name}": value for name, value in scores.items() if not name.endswith(("_low", "_high"))}
-    for logger in run.trainer.loggers:
-        logger.log_metrics(logged | {f"gates/{name}": gate for name, gate in gates.items()}, run.trainer.global_step)
-        if isinstance(logger, TensorBoardLogger) and run.trainer.is_global_zero:
-            sheet = np.asarray(example_sheet(outputs, model.ranking, partial(pictures_of, size=data.options.size)))
-            logger.experiment.add_image("val/hits", sheet, run.trainer.global_step, dataformats="HWC")
+    log_final_scores(trainer, logged | {f"gates/{name}": gate for name, gate in gates.items()})
+    for logger in trainer.loggers:
+        if isinstance(logger, TensorBoardLogger) and trainer.is_global_zero:
+            sheet = example_sheet(outputs, model.task, model.ranking, partial(pictures_of, size=data.options.size))
+            logger.experiment.add_image("val/hits", np.asarray(sheet), trainer.global_step, dataformats="HWC")
         logger.finalize("success")
 
     say(f"\n{data.summary()[0]}")
     if scores:
-        announce("Validation", scores, facts)
+        announce("Validation", model.task, scores, facts)
         say("The model was chosen on these items, so report the test's scores.")
-    if run.tried:
-        say(f"Chosen on validation: {max(run.tried, key=lambda name: run.tried[name])}.")
+    if selection:
+        say(f"Chosen on validation: {max(selection, key=lambda name: selection[name])}.")
     if gates:
         say("Gates, from 0 (shut) to 1: " + ", ".join(f"{name} {gate:.2f}" for name, gate in gates.items()) + ".")
     if hasattr(model.classifier, "importances"):
@@ -130,7 +138,7 @@ def report(run: Run, data: DataModule) -> None:
 
     best, index = (shlex.quote(str(folder / name)) for name in (BEST, "index"))
     query = shlex.quote(outputs.items["path"].iloc[0])
-    flag = "".join(f" --plugins {module}" for module in modules_named(run.checkpoint.header()))
+    flag = "".join(f" --plugins {module}" for module in modules_named(module.checkpoint.header()))
     say("\nNext:")
     if scores and len(data.items("test")):
         say(f"  python -m train test --ckpt_path {best}{flag}")

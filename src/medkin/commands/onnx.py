@@ -13,13 +13,10 @@ from torch import Tensor, nn
 
 from medkin.atomic import replacing
 from medkin.console import say
-from medkin.data.cache.prepare import preparation
-from medkin.data.columns import column_names
 from medkin.devices import CPU, devices_line
 from medkin.errors import UserError
 from medkin.imaging.resize import resize
-from medkin.io.source import MODALITIES
-from medkin.model.checkpoint import load_model
+from medkin.inference.predictor import load_model
 from medkin.model.model import COLUMNS, Model
 from medkin.model.vote import NeighbourVote
 from medkin.output import OutputFile
@@ -27,7 +24,6 @@ from medkin.reports.summary import write_json
 
 # The largest gap allowed between the two runtimes, as a share of the largest output.
 TOLERANCE = 1e-3
-CHANNELS = {1: ["grey"], 3: ["red", "green", "blue"], 4: list(MODALITIES)}
 
 
 class Portable(nn.Module):
@@ -38,21 +34,22 @@ class Portable(nn.Module):
         self.model = model
         present = {"images": model.backbones, "descriptors": model.descriptors.groups, COLUMNS: model.recipe.columns}
         self.inputs = [name for name, part in present.items() if part]
-        answers = model.recipe.outputs and not isinstance(model.classifier, NeighbourVote)
-        self.outputs = ["embedding", "answers"] if answers else ["embedding"]
-        self.head = model.classifier if model.classifier and model.finished else model.network_answers
+        predicts = model.task.outputs and not isinstance(model.classifier, NeighbourVote)
+        self.outputs = ["embedding", "answers"] if predicts else ["embedding"]
+        self.head = model.classifier if model.classifier and model.finished else model.network_predictions
+        self.mirror = bool(model.averages_mirror)
 
     def forward(self, *arguments: Tensor) -> tuple[Tensor, ...]:
         model, given = self.model, dict(zip(self.inputs, arguments, strict=True))
-        deep = model.deep_features(given.pop("images"), model.backbones) if model.backbones else {}
+        deep = model.deep_features(given.pop("images"), model.backbones, self.mirror) if model.backbones else {}
         embedding = model.fusion(model.branches(None, given) | deep)
         return (embedding, self.head(embedding)) if len(self.outputs) > 1 else (embedding,)
 
     def example(self, count: int) -> tuple[Tensor, ...]:
         """Inputs from smooth random pictures."""
         recipe, random = self.model.recipe, torch.Generator().manual_seed(count)
-        images = resize(torch.rand(count, recipe.channels, 24, 24, generator=random), recipe.options.size)
-        made = {"images": images, COLUMNS: torch.randn(count, len(column_names(recipe.columns)), generator=random)}
+        images = resize(torch.rand(count, len(recipe.channels), 24, 24, generator=random), recipe.options.size)
+        made = {"images": images, COLUMNS: torch.randn(count, len(recipe.column_names), generator=random)}
         return tuple(self.model.descriptors(images) if name == "descriptors" else made[name] for name in self.inputs)
 
 
@@ -73,24 +70,23 @@ def description(portable: Portable) -> dict[str, Any]:
     model, recipe = portable.model, portable.model.recipe
     inputs = {
         "images": {
-            "shape": ["batch", recipe.channels, *[recipe.options.size] * 2],
-            "channels": CHANNELS[recipe.channels],
+            "shape": ["batch", len(recipe.channels), *[recipe.options.size] * 2],
+            "channels": list(recipe.channels),
         },
         "descriptors": {
             "names": model.descriptors.names,
             "parts": recipe.parts["descriptors"],
             "region": recipe.parts["region"],
         },
-        COLUMNS: {"names": column_names(recipe.columns), "coding": recipe.columns},
+        COLUMNS: {"names": recipe.column_names, "coding": recipe.columns},
     }
     rules = {"range": [0, 1], "resize": "the whole picture to size × size, bilinear with antialiasing"}
     return {
-        "preprocessing": preparation(recipe.options) | {"bit_depth": recipe.options.bit_depth} | rules,
+        "preprocessing": recipe.options._asdict() | rules,
         "inputs": {name: inputs[name] for name in portable.inputs},
         "outputs": portable.outputs,
-        "target": recipe.target,
-        "classes": recipe.classes,
-        "ranking": recipe.ranking,
+        **model.task.to_dict(),
+        "ranking": model.ranking.to_dict(),
     }
 
 
@@ -147,4 +143,4 @@ def report(portable: Portable, path: Path, gap: float) -> None:
     if "descriptors" in portable.inputs:
         say("The descriptors cannot be exported, so they are an input: compute load_model(ckpt).descriptors(images).")
     if isinstance(portable.model.classifier, NeighbourVote):
-        say("The model answers by its nearest training items, so the file gives only the embedding.")
+        say("The model predicts by its nearest training items, so the file gives only the embedding.")

@@ -3,8 +3,7 @@
 from typing import Any
 
 from medkin.errors import UserError
-
-SPEC_KEYS = ("class_path", "init_args", "group")
+from medkin.model.parts import SPEC_KEYS
 
 
 def assign(node: Any, path: list[str], value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""`predict`: the model's answer for every item."""
+"""`predict`: the model's prediction for every item."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -15,36 +15,36 @@ from medkin.commands.settings import Options
 from medkin.console import progress, say
 from medkin.distributed import on_first_process, rank, world_size
 from medkin.errors import UserError
-from medkin.index.writing import answer_columns
-from medkin.inference.inputs import Inputs, batches, infer
+from medkin.index.writing import prediction_columns
+from medkin.inference.infer import infer
+from medkin.inference.inputs import Inputs, batches
 from medkin.inference.outputs import Outputs
 from medkin.model.model import Model
-from medkin.model.recipe import Recipe
 from medkin.output import OutputFile, output_if
-from medkin.reports.gradcam import overlays, own_answer
+from medkin.reports.gradcam import overlays, own_prediction
 from medkin.reports.sheets import as_image, save_sheet
 from medkin.spreadsheet import check_table_path, write_table
+from medkin.tasks import Task
 
 
-def prediction_table(outputs: Outputs, recipe: Recipe) -> pd.DataFrame:
-    items, answers = outputs.items, answer_columns(outputs, recipe)
-    if recipe.regression:
-        items, answers = (
-            items.assign(label=items["value"]),
-            answers[["predicted_value"]].set_axis(["predicted"], axis=1),
-        )
-    return pd.concat([items[["id", "label", "patient", "split"]], answers], axis=1)
+def prediction_table(outputs: Outputs, task: Task) -> pd.DataFrame:
+    items = outputs.items.assign(label=outputs.items[task.column])
+    predictions = prediction_columns(outputs, task)
+    # A number is all in `predicted`.
+    return pd.concat(
+        [items[["id", "label", "patient", "split"]], predictions if task.classes else predictions["predicted"]], axis=1
+    )
 
 
 def write_overlays(model: Model, inputs: Inputs, folder: Path) -> None:
     """A Grad-CAM picture for each item, at `folder/ID.gradcam.png`."""
-    objective = own_answer(model)
-    targets = on_first_process(
+    objective = own_prediction(model)
+    files = on_first_process(
         lambda: [OutputFile(folder / f"{name}.gradcam.png", "Grad-CAM picture") for name in inputs.items["id"]]
     )
     for rows in progress(batches(np.arange(len(inputs)), inputs.batch_size)[rank() :: world_size()], "Grad-CAM"):
         for row, picture in zip(rows, overlays(model, inputs, rows, objective), strict=True):
-            targets[row].write(partial(save_sheet, as_image(picture, picture.shape[-1])))
+            files[row].write(partial(save_sheet, as_image(picture, picture.shape[-1])))
     say(f"Wrote {len(inputs):,} Grad-CAM pictures to {folder}")
 
 
@@ -60,9 +60,9 @@ def predict(
     if output:
         check_table_path(output)
     checkpoint, _, settings = restored = restore(ckpt_path, config, options, plugins)
-    target = output_if(output, "predictions", [ckpt_path, config, *settings.options.tables])
+    output_file = output_if(output, "predictions", [ckpt_path, config, *settings.options.tables])
     model, recipe = checkpoint.model, checkpoint.model.recipe
-    if not recipe.outputs:
+    if not model.task.outputs:
         raise UserError(f"{ckpt_path} was fitted without labels, so it predicts nothing. Use `export` and `search`.")
     model.to(start(settings))
     catalogue, _ = read_known(restored, model.device, replace(settings.options, classes=None))
@@ -72,10 +72,10 @@ def predict(
     if gradcam:
         write_overlays(model, inputs, Path(gradcam).expanduser())
     outputs = infer(model, inputs)
-    table = prediction_table(outputs.by_case() if recipe.per_case else outputs, recipe)
+    table = prediction_table(outputs.by_case() if recipe.per_case else outputs, model.task)
     if checkpoint.synthetic:
-        say("This model was trained on synthetic phantoms. Its answers say nothing of real images.")
-    if target:
-        on_first_process(lambda: target.write(partial(write_table, table)))
-        say(f"Wrote {len(table):,} predictions of {recipe.target} to {output}")
+        say("This model was trained on synthetic phantoms. Its predictions say nothing of real images.")
+    if output_file:
+        on_first_process(lambda: output_file.write(partial(write_table, table)))
+        say(f"Wrote {len(table):,} predictions of {model.task.target} to {output}")
     return table

@@ -9,9 +9,10 @@ from medkin.commands.restore import Restored
 from medkin.console import listing
 from medkin.data.catalogue import Catalogue, read_catalogue
 from medkin.data.options import DataOptions
-from medkin.data.run_items import RunItems, split_digest
+from medkin.data.run_items import RunItems, digest_of_split
 from medkin.data.splits import assign_splits
 from medkin.data.tables.cells import class_key
+from medkin.tasks import Task
 
 NO_RECORD = (
     "The run's record is not beside this checkpoint, so medkin cannot tell whether the model was trained on any of "
@@ -22,33 +23,35 @@ NO_RECORD = (
 def read_known(
     restored: Restored, device: torch.device, options: DataOptions | None = None, strict: bool = False
 ) -> tuple[Catalogue, RunItems | None]:
-    """The data and the run's history, if that can be had. Items gain `own` and `named_split`, the data's own."""
+    """The data and the run's items, if those can be had. Items gain `run_split` and `named_split`, the data's own."""
     checkpoint, record, settings = restored
     catalogue = read_catalogue(options or settings.options, strict, device)
-    items = catalogue.items
-    items = items.assign(named_split=items["split"], label=as_known(items["label"], checkpoint.model.recipe.classes))
-    history = record.history
-    if history is None:
+    items, task = catalogue.items, checkpoint.model.task
+    items = items.assign(named_split=items["split"], label=as_known(items["label"], task))
+    run_items = record.run_items
+    if run_items is None:
         # A split follows from the data alone, so the run's own data gives the run's own split again.
-        again = items.assign(split=assign_splits(items, catalogue.options)[0])
-        history = RunItems.of(again) if split_digest(again) == checkpoint.split_digest else None
-    if history is None:
-        return replace(
-            catalogue, items=items.assign(own=False, run_split=None), notes=[*catalogue.notes, NO_RECORD]
-        ), None
-    known, notes = history.recognise(items, relabel=not catalogue.options.tables), catalogue.notes
-    overruled = items["label"].isin(checkpoint.model.recipe.classes) & known["label"].ne(items["label"])
+        again = items.assign(split=assign_splits(items, catalogue.task, catalogue.options)[0])
+        run_items = RunItems.of(again) if digest_of_split(again) == checkpoint.split_digest else None
+    if run_items is None:
+        return replace(catalogue, items=items.assign(run_split=None), notes=[*catalogue.notes, NO_RECORD]), None
+    known, notes = run_items.recognise(items, relabel=not catalogue.options.tables), catalogue.notes
+    overruled = items["label"].isin(task.classes) & known["label"].ne(items["label"])
     if overruled.any():
         notes = [
             *notes,
             f"{overruled.sum():,} items keep the labels that the run's table gave, though their folders say otherwise "
             f"({listing(items['id'][overruled], 3)}). Give --data.table to correct them.",
         ]
-    return replace(catalogue, items=known, notes=notes), history
+    return replace(catalogue, items=known, notes=notes), run_items
 
 
-def as_known(labels: pd.Series, classes: list[str]) -> pd.Series:
+def as_known(labels: pd.Series, task: Task) -> pd.Series:
     """Labels that are only typed differently from one of the model's classes, as that class."""
-    known = {class_key(name): name for name in classes}
-    changes = {name: known.get(class_key(name), name) for name in labels.dropna().unique() if name not in classes}
+    known = {class_key(name): name for name in task.classes}
+
+    def rename(name: str) -> str:
+        return name if name in task.classes else known.get(class_key(name), name)
+
+    changes = {label: new for label in labels.dropna().unique() if (new := task.renamed(label, rename)) != label}
     return labels.replace(changes) if changes else labels

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 from medkin.commands.settings import Options, Settings, gather_options, model_class, resolve
 from medkin.console import say
-from medkin.data.cache.prepare import PREPARATION
-from medkin.data.record import Record, read_record
+from medkin.data.record import Record, options_of, read_record, shareable
 from medkin.errors import UserError
 from medkin.index.files import MODEL, is_index, read_header
 from medkin.index.index import read_items
 from medkin.index.origin import index_record
-from medkin.model.checkpoint import Checkpoint, read_checkpoint, shareable
-from medkin.model.recipe import Recipe
+from medkin.inference.predictor import Predictor
+from medkin.model.checkpoint import Checkpoint, read_checkpoint
+from medkin.model.parts import TRAINING_PARTS, complete
+from medkin.model.recipe import PREPROCESSING, Recipe
 from medkin.retrieval import Ranking
 
 # What a checkpoint keeps of the trainer's settings: plain values that name no class and no machine.
@@ -25,13 +26,16 @@ KEPT = (
 )
 TABLE_OPTIONS = ("id_column", "label_column", "patient_column", "split_column", "mask_column")
 # What the weights were fitted to, and what acts only while they are being trained.
-SETTLED = tuple(f"data.{name}" for name in (*PREPARATION, "columns"))
-# What the labels mean, which a run cannot change halfway.
-LABELLING = tuple(f"data.{name}" for name in ("target", "label_column", "label_map", "classes", "task"))
+SETTLED = tuple(f"data.{name}" for name in (*PREPROCESSING, "columns"))
+# What a run cannot change halfway.
+FIXED_FOR_A_RUN = (
+    *(f"data.{name}" for name in ("target", "label_column", "label_map", "classes", "task")),
+    *("model.optimizer", "model.lr_scheduler", "model.weights"),
+)
 SPLITTING = tuple(f"data.{name}" for name in ("split_seed", "val_share", "test_share"))
 FOR_TRAINING = (
     *("epochs", "lr", "backbone_lr_scale", "weight_decay"),
-    *("contrastive", "augmentation", "flip", "start_size"),
+    *("contrastive", "flip", "start_size", "weights", *TRAINING_PARTS),
 )
 
 Pairs = list[tuple[str, Any]]
@@ -55,7 +59,7 @@ def kept_settings(settings: Settings) -> dict[str, Any]:
 
 def data_for(recipe: Recipe, paths: dict[str, Any] | None, pairs: Pairs) -> dict[str, Any]:
     """The run's data options. Its tables describe its own root, so another root keeps only those that moved with it."""
-    data, given = asdict(recipe.options) | (paths or {}), dict(pairs)
+    data, given = asdict(options_of(recipe)) | (paths or {}), dict(pairs)
     old, new = data["root"], given.get("data.root")
     if old and new and Path(new).expanduser().resolve() != Path(old).resolve():
         inside = [Path(table).relative_to(old) for table in data["table"] or () if Path(table).is_relative_to(old)]
@@ -73,30 +77,31 @@ def data_for(recipe: Recipe, paths: dict[str, Any] | None, pairs: Pairs) -> dict
     return data if Path(data["cache_dir"] or "").is_dir() else data | {"cache_dir": None}
 
 
-def without_files(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: without_files(inner) for name, inner in value.items() if name != "weights"}
-    return [without_files(inner) for inner in value] if isinstance(value, list) else value
+def comparable(parts: Any) -> Any:
+    """Parts with this release's defaults filled in, and without the files that their weights first came from."""
+    if isinstance(parts, dict):
+        part = complete(parts)
+        return part | {"init_args": part["init_args"] | {"weights": None}}
+    return [comparable(part) for part in parts] if isinstance(parts, list) else parts
 
 
-def chosen_ranking(recipe: Recipe, settings: Settings, origin: object) -> Ranking:
+def chosen_ranking(recipe: Recipe, stored: Settings, settings: Settings, origin: object) -> Ranking:
     """The settings' ranking. Any other change to the model is refused, as its weights are set."""
-    from medkin.training.design import choose_parts
-
+    if settings.model == stored.model:
+        return recipe.ranking
     design = model_class(settings.model["class_path"])(**settings.model["init_args"]).design
-    wanted = choose_parts(design, recipe.channels) | {"late_fusion": design["late_fusion"]}
-    if recipe.regression and not recipe.parts["classifier"]:  # Format 1 fitted none, whatever the config named.
-        wanted["classifier"] = None
-    for name, stored in (recipe.parts | {"late_fusion": recipe.late_fusion}).items():
-        if without_files(wanted[name]) != without_files(stored):
+    if settings.model["init_args"].get("backbones") == stored.model.get("init_args", {}).get("backbones", ()):
+        design = replace(design, backbones=recipe.parts["backbones"])  # Completing them anew could ask a hub.
+    wanted = design.parts(recipe.channels) | {"late_fusion": design.late_fusion}
+    for name, parts in (recipe.parts | {"late_fusion": recipe.late_fusion}).items():
+        # Format 1 fitted no classifier to a number, whatever the config named.
+        unused = name == "classifier" and not parts and recipe.task.column == "value"
+        if not unused and comparable(wanted[name]) != comparable(parts):
             raise UserError(
                 f"The config or --model.* options change the {name} of {origin}, whose weights are for the old. "
                 "Leave them out, or fit a new model."
             )
-    ranking = Ranking.from_dict(recipe.ranking)
-    if ranking.blocks:
-        return replace(ranking, group_first=design["group_first"])
-    return replace(ranking, measure=design["measure"], group_first=design["group_first"])
+    return Ranking(design.measure, group_first=design.group_first and bool(recipe.task.classes))
 
 
 def refuse_changes(stored: Settings, settings: Settings, explicit: Pairs, origin: object, resuming: bool) -> None:
@@ -104,12 +109,12 @@ def refuse_changes(stored: Settings, settings: Settings, explicit: Pairs, origin
         section, _, name = key.partition(".")
         return (side.data if section == "data" else side.model.get("init_args", {})).get(name)
 
-    for key in dict.fromkeys(key.rstrip("+") for key, _ in explicit):
+    for key in dict.fromkeys(".".join(key.rstrip("+").split(".")[:2]) for key, _ in explicit):
         if value(settings, key) == value(stored, key):
             continue
         if key in SPLITTING:
             say(f"The run's own split holds, whatever --{key} is.")
-        if key in SETTLED or (key in LABELLING if resuming else key.removeprefix("model.") in FOR_TRAINING):
+        if key in SETTLED or (key in FIXED_FOR_A_RUN if resuming else key.removeprefix("model.") in FOR_TRAINING):
             raise UserError(
                 f"{origin} was fitted with --{key} {value(stored, key)}, which its weights rest on. "
                 "Leave the option out, or fit a new model."
@@ -124,9 +129,9 @@ def restore(
     resuming: bool = False,
 ) -> Restored:
     path = Path(ckpt_path).expanduser().absolute()
-    checkpoint = read_checkpoint(path, plugins)
+    checkpoint = read_checkpoint(path, plugins, Predictor)
     record = read_record(checkpoint, path)
-    if record.history is None and path.name == MODEL and is_index(path.parent):
+    if record.run_items is None and path.name == MODEL and is_index(path.parent):
         record = index_record(read_header(path.parent), read_items(path.parent), checkpoint)
     return with_options(checkpoint, record, config, options, ckpt_path, resuming)
 
@@ -147,7 +152,7 @@ def with_options(
             say(f"{origin} was fitted with --{key} {own}, which holds in place of the config's {value}.")
     pairs = [pair for pair in configured if pair[0] not in SETTLED]
     # A measure that is asked for takes the place of a finished late fusion.
-    measure = dict(explicit).get("model.measure") if recipe.ranking["blocks"] and not resuming else None
+    measure = dict(explicit).get("model.measure") if recipe.late_fusion and not resuming else None
     pairs += [pair for pair in explicit if not (measure and pair[0] == "model.measure")]
 
     stored = Settings(**checkpoint.settings)
@@ -156,29 +161,33 @@ def with_options(
     stored = replace(stored, data=data_for(recipe, record.paths, pairs), trainer=trainer, name=name)
     settings = resolve(pairs, stored, needs_model=resuming)
     refuse_changes(stored, settings, explicit, origin, resuming)
+    refuse_unusable_data(checkpoint, stored, settings, pairs, explicit, origin)
+    if record.run_items and any(stored.data[name] != settings.data[name] for name in ("target", "label_map")):
+        # The run's own labels are not the ones asked for.
+        rows = record.run_items.rows.assign(label=None, value=None)
+        record = replace(record, run_items=replace(record.run_items, rows=rows))
+
+    ranking = chosen_ranking(recipe, stored, settings, origin)
+    ranking, late_fusion = (replace(ranking, measure=measure), False) if measure else (ranking, recipe.late_fusion)
+    checkpoint = checkpoint.with_recipe(data=shareable(settings.data), ranking=ranking, late_fusion=late_fusion)
+    return Restored(checkpoint, record, settings)
+
+
+def refuse_unusable_data(
+    checkpoint: Checkpoint, stored: Settings, settings: Settings, pairs: Pairs, explicit: Pairs, origin: object
+) -> None:
     if settings.options.root is None and not checkpoint.synthetic:
         raise UserError(
             f"{origin} is not in the folder of a run of yours, which would say where its data is. "
             "Give --data.root, and any --data.table."
         )
-    label_map, other_tables = recipe.options.label_map, settings.options.tables != stored.options.tables
-    swaps = any(label_map.get(new or "", new) != new for new in label_map.values())
+    label_map, other_tables = stored.options.label_map, settings.options.tables != stored.options.tables
+    swaps = any(label_map.get(new or "", new) != new for new in label_map.values() if new is not None)
     if swaps and settings.options.tables and other_tables and "data.label_map" not in dict(pairs):
         raise UserError(
             f"{origin} was fitted with --data.label_map {label_map}, which would spoil labels that are already "
             "renamed. Give it again for this table, or --data.label_map '{}'."
         )
-    if record.history and any(stored.data[name] != settings.data[name] for name in ("target", "label_map")):
-        # The run's own labels are not the ones asked for.
-        record = replace(
-            record, history=replace(record.history, rows=record.history.rows.assign(label=None, value=None))
-        )
     masks = [key for key in ("data.mask_pattern", "data.mask_column") if dict(explicit).get(key)]
-    if masks and not recipe.masked:
+    if masks and not checkpoint.model.recipe.masked:
         raise UserError(f"{origin} was fitted without masks, so it cannot use any. Leave out --{masks[0]}.")
-
-    ranking = chosen_ranking(recipe, settings, origin) if settings.model != stored.model else checkpoint.model.ranking
-    if measure:
-        ranking = Ranking(measure, group_first=ranking.group_first)
-    checkpoint.model.recipe = replace(recipe, ranking=ranking.to_dict(), data=shareable(settings.data))
-    return Restored(checkpoint, record, settings)

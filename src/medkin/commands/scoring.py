@@ -17,12 +17,15 @@ from medkin.data.run_items import SEEN, RunItems
 from medkin.data.splits import EXCLUDED
 from medkin.distributed import on_first_process
 from medkin.errors import UserError, nearest
-from medkin.evaluation.scores import Scores
-from medkin.inference.fitting import score
-from medkin.inference.inputs import Inputs, infer
+from medkin.evaluation.scores import score_model
+from medkin.inference.infer import infer
+from medkin.inference.inputs import Inputs
 from medkin.model.checkpoint import Checkpoint
 from medkin.output import output_if
 from medkin.reports.summary import caveat_lines, score_table, write_json
+from medkin.tasks import Task
+from medkin.tasks.statistics import Scores
+from medkin.tasks.task import NONE
 
 
 def caveats(checkpoint: Checkpoint, catalogue: Catalogue, items: pd.DataFrame) -> dict[str, bool]:
@@ -33,16 +36,16 @@ def caveats(checkpoint: Checkpoint, catalogue: Catalogue, items: pd.DataFrame) -
     }
 
 
-def announce(title: str, scores: Scores, facts: dict[str, bool]) -> None:
+def announce(title: str, task: Task, scores: Scores, facts: dict[str, bool]) -> None:
     say(f"{title} scores on {scores['items']:,} items:")
-    say(score_table(scores))
+    say(score_table(scores, task))
     for line in caveat_lines(facts):
         say(line)
 
 
-def choose_items(items: pd.DataFrame, history: RunItems | None, split: str) -> tuple[pd.DataFrame, str]:
-    """The items to score, from those that `history` has recognised, and a line that says which they are."""
-    own, expected = items["run_split"] == split, history.count(split) if history else 0
+def choose_items(items: pd.DataFrame, run_items: RunItems | None, split: str) -> tuple[pd.DataFrame, str]:
+    """The items to score, from those that the run has recognised, and a line that says which they are."""
+    own, expected = items["run_split"] == split, run_items.count(split) if run_items else 0
     named = items["named_split"]
     if own.sum() > expected / 2:
         sound = own & (items["split"] == split)
@@ -53,10 +56,11 @@ def choose_items(items: pd.DataFrame, history: RunItems | None, split: str) -> t
             line += f" The other {absent:,} were not found in this data."
         return items[sound], line
     wanted = named == split if (named == split).any() else pd.Series(True, items.index)
-    seen = (items["own"] & items["split"].isin(SEEN)) | (items["split"] == EXCLUDED)
+    seen = items["run_split"].isin(SEEN) | (items["split"] == EXCLUDED)
     which = "every item" if wanted.all() else f"the {split} split that the data names"
-    less = f", less {(wanted & seen).sum():,} whose picture or patient the model was trained or selected on"
-    return items[wanted & ~seen], f"Scoring {which}{less * int((wanted & seen).any())}."
+    if dropped := (wanted & seen).sum():
+        which += f", less {dropped:,} whose picture or patient the model was trained or selected on"
+    return items[wanted & ~seen], f"Scoring {which}."
 
 
 def score_split(
@@ -74,47 +78,50 @@ def score_split(
     if gallery not in ("rest", "train"):
         raise UserError(f"--gallery cannot be {gallery}. {nearest(gallery, ('rest', 'train'))}")
     checkpoint, _, settings = restored = restore(ckpt_path, config, options, plugins)
-    target = output_if(output, "scores", [ckpt_path, config, *settings.options.tables])
-    model, recipe = checkpoint.model.to(start(settings)), checkpoint.model.recipe
-    catalogue, history = read_known(restored, model.device)
+    output_file = output_if(output, "scores", [ckpt_path, config, *settings.options.tables])
+    model, task = checkpoint.model.to(start(settings)), checkpoint.model.task
+    catalogue, run_items = read_known(restored, model.device)
     items = catalogue.items
-    chosen, which = choose_items(items, history, split)
+    chosen, which = choose_items(items, run_items, split)
     if chosen.empty:
         raise UserError(f"{which} That leaves nothing. Give --data.root with images that the model has not seen.")
-    chosen = chosen[chosen["value" if recipe.regression else "label"].notna()]
-    if chosen.empty or not recipe.outputs:
+    chosen = chosen[chosen[task.column].notna()]
+    if chosen.empty or not task.outputs:
         raise UserError(
-            f"These items or this model have no {recipe.target} to score. Give --data.table, or use `predict`."
+            f"These items or this model have no {task.target} to score. Give --data.table, or use `predict`."
         )
-    strangers = chosen["label"][chosen["label"].notna() & ~chosen["label"].isin(recipe.classes)]
+    members = task.memberships(chosen)
+    known = members.isin([*task.classes, NONE])
+    unknown, strangers = members[~known].unique(), members.index.difference(members.index[known])
     if 2 * len(strangers) >= len(chosen):
         raise UserError(
-            f"The model knows {listing(recipe.classes)}, and {len(strangers):,} of these {len(chosen):,} items are of "
-            f"{listing(strangers.unique())}. Rename classes with --data.label_map '{{OLD: NEW}}', keep some "
+            f"The model knows {listing(task.classes)}, and {len(strangers):,} of these {len(chosen):,} items are of "
+            f"{listing(unknown)}. Rename classes with --data.label_map '{{OLD: NEW}}', keep some "
             "with --data.classes, or score retrieval alone with `export` and `compare`."
         )
-    training = items[items["own"] & (items["split"] == "train")]
+    training = items[items["run_split"] == "train"]
     if gallery == "train" and training.empty:
         raise UserError("--gallery train needs the run's training items, which are not in this data. Leave it out.")
 
     notes = [*catalogue.notes, which]
-    if len(strangers):
+    if len(unknown):
+        count = members.index[~known].nunique()
         notes.append(
-            f"The model lacks {listing(strangers.unique())}, so those {len(strangers):,} items count in retrieval only."
+            f"The model lacks {listing(unknown)}, which {count:,} items have, so that counts in retrieval only."
         )
-    if absent := sorted(set(recipe.classes) - set(chosen["label"])):
+    if absent := sorted(set(task.classes) - set(members)):
         notes.append(f"No item is of {listing(absent)}, so the class scores leave that out.")
     if model.classifier and not model.finished:
-        notes.append("This checkpoint is from before the run's last step, so the network's own head answers.")
+        notes.append("This checkpoint is from before the run's last step, so the network's own head predicts.")
     for line in notes:
         say(line)
     outputs = infer(model, Inputs(model, chosen, settings.options))
     searched = infer(model, Inputs(model, training, settings.options)) if gallery == "train" else None
-    scores, facts = score(model, outputs, gallery=searched), caveats(checkpoint, catalogue, chosen)
-    announce("Test" if split == "test" else "Validation", scores, facts)
-    results = scores | facts | {"training_items_known": history is not None, "items_of_unknown_class": len(strangers)}
-    if target:
-        on_first_process(lambda: target.write(partial(write_json, results)))
+    scores, facts = score_model(model, outputs, gallery=searched), caveats(checkpoint, catalogue, chosen)
+    announce("Test" if split == "test" else "Validation", task, scores, facts)
+    results = scores | facts | {"training_items_known": run_items is not None, "items_of_unknown_class": len(strangers)}
+    if output_file:
+        on_first_process(lambda: output_file.write(partial(write_json, results)))
     return results
 
 

@@ -8,10 +8,12 @@ import pandas as pd
 
 from medkin.console import say
 from medkin.data.cache.depth import DEEPER
-from medkin.data.catalogue import PASSED_OVER, Paths, read_queries
+from medkin.data.catalogue import PASSED_OVER
+from medkin.data.queries import Paths
 from medkin.devices import devices_line
 from medkin.errors import UserError
 from medkin.index.index import Index
+from medkin.inference.queries import infer_queries
 from medkin.output import output_if
 from medkin.reports.search_sheet import search_sheet, spread
 from medkin.reports.sheets import MOST_ROWS, check_sheet_path, save_sheet
@@ -24,16 +26,16 @@ def show(hits: pd.DataFrame, output: object) -> None:
     total = (hits["rank"] == 1).sum()
     shown = spread(hits, MOST_ROWS if output else total)
     for own in shown:
-        far = " It is far from everything indexed, so its hits may mean little." * bool(own["far"].iloc[0])
+        far = " It is far from everything indexed, so its hits may mean little." if own["far"].iloc[0] else ""
         say(f"\nQuery {own['query'].iloc[0]}.{far}")
-        table = plain_table("rank", "id", "label", "score", "standing", "")
+        table = plain_table("rank", "id", "label", "score", "percentile", "")
         table.columns[1].overflow = "fold"
         for hit in own.astype(object).where(own.notna(), "").to_dict("records"):
             mark = "the query" if hit["is_query"] else "same patient" if hit["same_patient"] else ""
-            standing = "" if hit["standing"] == "" else f"{hit['standing']:.0f}%"
-            table.add_row(str(hit["rank"]), hit["id"], hit["label"], f"{hit['score']:.6g}", standing, mark)
+            percentile = "" if hit["standing"] == "" else f"{hit['standing']:.0f}%"
+            table.add_row(str(hit["rank"]), hit["id"], hit["label"], f"{hit['score']:.6g}", percentile, mark)
         say(table)
-    say("\nA hit's standing is the share of the index's own top-ten scores that it reaches.")
+    say("\nThe percentile is how good a match is: 90 means closer than 90% of this index's usual top-ten hits.")
     if len(shown) < total:
         say(f"Shown: {len(shown)} of {total:,} queries. {output} has them all.")
 
@@ -62,13 +64,13 @@ def search(
     table_file, sheet_file = output_if(output, "hits", [*paths, table]), output_if(sheet, "sheet of hits", paths)
     opened = Index.open(index, plugins)
     say(devices_line(opened.device))
-    with read_queries(paths, opened.checkpoint.model.recipe.options, table, opened.device) as queries:
-        outputs = opened.embed(queries)
-        hits = opened.hits(outputs, k, measure, by, expand)
-        if table_file:
-            table_file.write(partial(write_table, hits))
-        if sheet_file:
-            sheet_file.write(partial(save_sheet, search_sheet(opened, outputs, queries.options, hits, by, gradcam)))
+    queries, outputs = infer_queries(opened.checkpoint.model, paths, table)
+    outputs = opened.as_indexed(outputs)
+    hits = opened.hits(outputs, k, measure, by, expand)
+    if table_file:
+        table_file.write(partial(write_table, hits))
+    if sheet_file:
+        sheet_file.write(partial(save_sheet, search_sheet(opened, queries, outputs, hits, by, gradcam)))
     for line in queries.notes:
         if line.startswith((PASSED_OVER, DEEPER)):
             say(line)

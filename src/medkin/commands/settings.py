@@ -10,17 +10,21 @@ from typing import Any
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser, Namespace, get_loader
 
-from medkin.commands import SECTIONS
+from medkin.commands import BESIDE_MODEL, SECTIONS
 from medkin.commands.config import find_config, read_config
 from medkin.commands.overrides import as_list, assign
 from medkin.data.options import DataOptions
 from medkin.errors import UserError, nearest
+from medkin.model.parts import find_class
 
 # Dotted names and their values, as in {"data.root": "scans", "trainer.max_epochs": 5}.
 Options = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
-TEXTS = {f"data.{f.name}" for f in fields(DataOptions) if f.type == str | None} | {"trainer.default_root_dir"}
-LISTS = {"data.table", "data.classes", "data.columns", "data.include", "data.exclude"}
+TEXTS = {f"data.{f.name}" for f in fields(DataOptions) if f.type == str | None} | {
+    "trainer.default_root_dir",
+    "model.weights",
+}
+LISTS = {"data.table", "data.target", "data.classes", "data.columns", "data.include", "data.exclude"}
 
 
 @dataclass
@@ -39,6 +43,9 @@ class Settings:
 
     def sections(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SECTIONS}
+
+    def as_yaml(self) -> str:
+        return yaml.safe_dump(self.sections(), sort_keys=False, allow_unicode=True)
 
 
 @cache
@@ -71,7 +78,6 @@ def parse(owner: type, section: str, values: Mapping[str, Any]) -> Namespace:
 
 
 def model_class(class_path: str) -> type:
-    from medkin.model.parts import find_class
     from medkin.training import Classifier
 
     found = find_class(class_path, ["medkin.training"])[1]
@@ -91,6 +97,8 @@ def read_label_map(names: Any) -> dict[str, str | None]:
 def read_value(key: str, value: Any) -> Any:
     """A value as it was typed or written. Names and paths stay text, even if they look like numbers."""
     try:
+        if key == "data.target" and not isinstance(value, list | tuple) and not str(value).startswith("["):
+            return None if value in (None, "null") else str(value)
         if key.rstrip("+") in LISTS:
             texts = [yaml.load(v, yaml.BaseLoader) if str(v).startswith("[") else v for v in as_list(value)]
             return [str(text) for part in texts for text in as_list(part) if text != "null"]
@@ -126,6 +134,8 @@ def gather_options(config: str | Path | None, options: Options | None) -> list[t
     """The config's values, then the explicit ones, under their dotted names."""
     pairs: list[tuple[str, Any]] = []
     for key, value in [*(flatten(read_config(find_config(config))) if config else []), *as_pairs(options)]:
+        if key.partition(".")[0] in BESIDE_MODEL:
+            key = f"model.{key}"
         if key.partition(".")[0] not in SECTIONS:
             raise UserError(f"There is no option --{key}. Options start with model., data. or trainer.")
         value = read_value(key, value)

@@ -1,41 +1,37 @@
 """From a root and its tables to one row an item."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pandas as pd
 import torch
 
 from medkin.console import listing
 from medkin.data.audit.copies import find_copies, tie_patients
-from medkin.data.cache.pictures import cache_items
-from medkin.data.cache.store import CACHE_VERSION, SCRATCH
+from medkin.data.cache.filling import Reader, ReadItems
+from medkin.data.cache.store import CACHE_VERSION
 from medkin.data.layouts.scan import Scan, scan
 from medkin.data.options import DataOptions
-from medkin.data.paths import path_text
 from medkin.data.phantoms import is_synthetic, write_phantoms
 from medkin.data.tables.annotations import Annotations
 from medkin.devices import CPU
 from medkin.errors import UserError
+from medkin.io.source import Source
+from medkin.tasks import Task
 from medkin.user import cache_folder
 
-Paths = str | Path | Iterable[str | Path]
 SKIPPED, PASSED_OVER = "Skipped as unreadable: ", "Passed over: "
 SKIP = " To go on without, pass --data.skip_unreadable true."
 
 
 @dataclass
 class Catalogue:
-    """Every readable item, prepared and cached.
+    """Every readable item, prepared.
 
     Attributes:
         options: As given, with the bit depth settled.
-        items: The columns of `cache_items` and of `Annotations.label`. Where no patient is known, `known_patient` is
-            false and `patient` is the picture's or volume's own id, which its copies share. `copy` is shared by the
-            copies of a picture, and `group` by the patients that copies tie together.
+        items: As `medkin.data.items` describes them.
         per_case: Whether the target labels whole volumes, which are then scored as wholes.
         unreadable: Why each source that is left out could not be read.
         unmatched: For each table, how many rows match nothing.
@@ -45,14 +41,14 @@ class Catalogue:
 
     options: DataOptions
     items: pd.DataFrame
-    target: str
-    regression: bool
-    per_case: bool
-    synthetic: bool
-    unreadable: dict[str, str]
-    unmatched: dict[str, int]
-    mistyped: list[str]
-    notes: list[str]
+    task: Task
+    per_case: bool = False
+    synthetic: bool = False
+    sources: list[Source] = field(default_factory=list)
+    unreadable: dict[str, str] = field(default_factory=dict)
+    unmatched: dict[str, int] = field(default_factory=dict)
+    mistyped: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def data_root(options: DataOptions) -> Path:
@@ -105,21 +101,34 @@ def copy_notes(items: pd.DataFrame) -> list[str]:
     ]
 
 
-def build(
-    found: Scan, options: DataOptions, strict: bool, synthetic: bool, device: torch.device, remedy: str = SKIP
+def build_catalogue(
+    found: Scan,
+    options: DataOptions,
+    read: Callable[[list[Source]], ReadItems],
+    strict: bool,
+    synthetic: bool,
+    remedy: str = SKIP,
 ) -> Catalogue:
     annotations = Annotations(options, found.sources, strict)
-    items, unreadable, depth = cache_items(annotations.sources, options, device)
+    items, unreadable, depth = read(annotations.sources)
     unreadable |= found.unreadable
     notes = passed_over(found) + refuse_unreadable(unreadable, options, remedy) + depth.notes
     labelling = annotations.label(items)
     if labelling.items.empty:
         raise UserError(f"No image is left to use in {options.root}. {' '.join(notes + labelling.notes)}")
-    about = labelling.target, labelling.regression, labelling.per_case, synthetic
     items = name_patients(labelling.items)
-    notes += labelling.notes + copy_notes(items)
-    faults = unreadable, annotations.unmatched, annotations.mistyped
-    return Catalogue(replace(options, bit_depth=depth.bits), items, *about, *faults, notes)
+    return Catalogue(
+        replace(options, bit_depth=depth.bits),
+        items,
+        labelling.task,
+        labelling.per_case,
+        synthetic,
+        annotations.sources,
+        unreadable,
+        annotations.unmatched,
+        annotations.mistyped,
+        notes + labelling.notes + copy_notes(items),
+    )
 
 
 def read_catalogue(options: DataOptions, strict: bool = True, device: torch.device = CPU) -> Catalogue:
@@ -131,24 +140,8 @@ def read_catalogue(options: DataOptions, strict: bool = True, device: torch.devi
     found = scan(root, options.mask_pattern, options.include, options.exclude)
     if options.root is None:
         found.passed_over.clear()
-    return build(found, options, strict, is_synthetic(root.absolute()), device)
 
+    def read(sources: list[Source]) -> ReadItems:
+        return Reader(sources, options, device).into_cache()
 
-@contextmanager
-def read_queries(
-    paths: Paths, options: DataOptions, table: str | None = None, device: torch.device = CPU
-) -> Iterator[Catalogue]:
-    """The items of some files, cases or folders, in the order given. They leave nothing in the cache."""
-    places = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | Path) else paths)]
-    if not places:
-        raise UserError("No paths were given. Name a file, a case or a folder.")
-    found = scan(places[0], options.mask_pattern)
-    for place in places[1:]:
-        more = scan(place, options.mask_pattern)
-        found.sources.extend(more.sources)
-        found.unreadable.update(more.unreadable)
-    if len({source.id for source in found.sources}) < len(found.sources):
-        found = replace(found, sources=[replace(source, id=path_text(source.path)) for source in found.sources])
-    with TemporaryDirectory(prefix=SCRATCH) as scratch:
-        own = replace(options, root=str(places[0]), table=table, classes=None, cache_dir=scratch, skip_unreadable=False)
-        yield build(found, own, strict=False, synthetic=is_synthetic(places[0].absolute()), device=device, remedy="")
+    return build_catalogue(found, options, read, strict, is_synthetic(root.absolute()))

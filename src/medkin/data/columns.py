@@ -7,10 +7,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from medkin.data.items import COLUMN_PREFIX
 from medkin.data.tables.cells import is_number, spelling
 from medkin.errors import UserError
 
-PREFIX = "column:"
 MAX_CATEGORIES = 32
 # Being missing gives the label away if it goes with a class this strongly, and chance would seldom do the same.
 LEAKY_GAP = 0.25
@@ -26,8 +26,8 @@ def fit_columns(training_items: pd.DataFrame) -> Coding:
     """
     cases = _cases(training_items)
     coding: Coding = {}
-    for header in cases.columns[cases.columns.str.startswith(PREFIX)]:
-        name, cells = header.removeprefix(PREFIX), cases[header].dropna()
+    for header in cases.columns[cases.columns.str.startswith(COLUMN_PREFIX)]:
+        name, cells = header.removeprefix(COLUMN_PREFIX), cases[header].dropna()
         if cells.empty:
             raise UserError(f"--data.columns {name} has no value for any training item. Fill it in, or leave it out.")
         _refuse_telling_gaps(name, cases[header].isna(), cases["label"])
@@ -47,23 +47,14 @@ def fit_columns(training_items: pd.DataFrame) -> Coding:
     return coding
 
 
-def column_names(coding: Coding) -> list[str]:
-    """The name of each number that `encode_columns` gives."""
-    return [
-        name if category is None else f"{name}={category}"
-        for name, code in coding.items()
-        for category in code.get("categories", [None])
-    ]
-
-
 def encode_columns(items: pd.DataFrame, coding: Coding) -> Tensor:
     """float32 (N, F): numbers standardised and categories one-hot. A category not met in training counts as missing."""
     blocks = [np.empty((len(items), 0))]
     for name, code in coding.items():
-        if PREFIX + name not in items:
+        if COLUMN_PREFIX + name not in items:
             raise UserError(f"The model takes the column {name} as an input. Give a --data.table that has it.")
         # A missing cell has the position -1, which picks the last row.
-        positions, cells = pd.factorize(items[PREFIX + name])
+        positions, cells = pd.factorize(items[COLUMN_PREFIX + name])
         if "categories" in code:
             one_hot = dict(zip(code["categories"], np.eye(len(code["categories"])), strict=True))
             rows = [*(one_hot.get(spelling(cell), code["shares"]) for cell in cells), code["shares"]]
@@ -81,7 +72,7 @@ def _cases(items: pd.DataFrame) -> pd.DataFrame:
     """A volume's slices repeat one row of the table, and count once."""
     if "source" not in items:
         return items
-    return items.drop_duplicates(["source", "label", *items.columns[items.columns.str.startswith(PREFIX)]])
+    return items.drop_duplicates(["source", "label", *items.columns[items.columns.str.startswith(COLUMN_PREFIX)]])
 
 
 def _refuse_telling_gaps(name: str, missing: pd.Series, labels: pd.Series) -> None:

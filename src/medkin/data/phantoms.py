@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from medkin.atomic import replacing
 from medkin.console import progress
-from medkin.io.source import MODALITIES
+from medkin.io.brats import MODALITIES
 
 CASES = 20
 SHAPE = (96, 96, 12)

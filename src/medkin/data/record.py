@@ -13,6 +13,7 @@ from medkin.data.options import PATHS, DataOptions
 from medkin.data.run_items import RunItems
 from medkin.errors import UserError
 from medkin.model.checkpoint import Checkpoint
+from medkin.model.recipe import Recipe
 from medkin.user import digest, if_own, sign
 
 
@@ -22,12 +23,22 @@ class Record:
 
     Attributes:
         paths: The data options that name files. They are followed only in the user's own runs, so others have none.
-        checkpoint: The checkpoint file that the history was found by.
+        checkpoint: The checkpoint file that the items were found by.
     """
 
-    history: RunItems | None = None
+    run_items: RunItems | None = None
     paths: dict[str, Any] | None = None
     checkpoint: Path | None = None
+
+
+def shareable(data: dict[str, Any]) -> dict[str, Any]:
+    """The data options, less those that name files."""
+    return {name: value for name, value in data.items() if name not in PATHS}
+
+
+def options_of(recipe: Recipe) -> DataOptions:
+    """A recipe may be anyone's, so no path in it is followed."""
+    return DataOptions(**shareable(recipe.data))
 
 
 def paths_in(options: DataOptions) -> dict[str, Any]:
@@ -43,8 +54,8 @@ def record_file(folder: Path, checkpoint: Checkpoint) -> Path:
     return folder / f"record-{digest(checkpoint.run)[:8]}.parquet"
 
 
-def write_record(folder: Path, checkpoint: Checkpoint, items: pd.DataFrame, options: DataOptions) -> None:
-    rows = RunItems.of(items, tabled=bool(options.tables)).rows
+def write_record(folder: Path, checkpoint: Checkpoint, run_items: RunItems, options: DataOptions) -> None:
+    rows = run_items.rows.copy()
     rows.attrs = sign(paths_in(options))
     with replacing(record_file(folder, checkpoint)) as draft, draft.open("wb") as file:
         rows.to_parquet(file)

@@ -1,6 +1,5 @@
 """The items of a run, and knowing them again in other data. This names patients, so no checkpoint holds it."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,20 +10,21 @@ from medkin.data.audit.copies import candidates, find_copies, nearest, tie_patie
 from medkin.data.audit.sketch import directions, unpack
 from medkin.data.membership import among, as_spelled
 from medkin.data.splits import EXCLUDED
+from medkin.model.digests import split_digest
 from medkin.user import digest
 
 TEXT = ("id", "case", "pixels", "sketch", "patient", "split", "label")
-SEEN = ("train", "val")
+# `inherited` marks what an earlier run saw, whose weights this one started from.
+INHERITED = "inherited"
+SEEN = ("train", "val", INHERITED)
 # Once this share of the strange pictures prove to be the run's, the rest are too if they have this cosine with one.
 CONVERTED_SHARE, CONVERTED_COSINE = 0.1, 0.8
 FEWEST_NAMESAKES = 8
 SUFFIXES = ("", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".dcm", ".PNG", ".JPG", ".JPEG", ".TIF", ".DCM")
 
 
-def split_digest(items: pd.DataFrame) -> str:
-    """One digest of all the pictures of training and validation. Only someone who has every one of them can test it."""
-    pictures = (items["pixels"][items["split"].isin([split])].sort_values().tolist() for split in SEEN)
-    return hashlib.sha256("/".join(map("".join, pictures)).encode()).hexdigest()[:32]
+def digest_of_split(items: pd.DataFrame) -> str:
+    return split_digest(*(items["pixels"][items["split"].isin([split])].tolist() for split in ("train", "val")))
 
 
 @dataclass
@@ -53,9 +53,9 @@ class RunItems:
             for split, fields in stored["splits"].items()
         ).reset_index(drop=True)
         rows = rows.assign(id=rows["item"], known_patient=rows["patient"] != "-", label=None, value=np.nan)
-        if answers := stored["answers"]:
-            given = rows["answer"].map({str(place): answer for place, answer in enumerate(answers)})
-            rows["label" if isinstance(answers[0], str) else "value"] = given
+        if truths := stored["answers"]:
+            given = rows["answer"].map({str(place): truth for place, truth in enumerate(truths)})
+            rows["label" if isinstance(truths[0], str) else "value"] = given
         return cls(cls.of(rows, tabled=True).rows, stored["salt"])
 
     def count(self, *splits: str) -> int:
@@ -71,7 +71,7 @@ class RunItems:
 
         `split` is the run's own for an item that it had, even if that has been renamed, re-encoded or resized. A new
         item that shares a picture or a patient with training or validation is excluded, and so is a further copy of a
-        test item; `own` and `run_split` tell which is which. Patients that the run knew come back where this data
+        test item; only the run's own have a `run_split`. Patients that the run knew come back where this data
         names none.
 
         Args:
@@ -102,7 +102,7 @@ class RunItems:
         names = ("patient-" if self.salt else "") + then["patient"].fillna("").astype(str)
         patients = items["patient"].mask(named, as_spelled(items["patient"].where(named), recorded["patient"]))
         familiar |= among(self.coded(patients.where(named)), recorded["patient"][recorded["split"].isin(SEEN)])
-        items = items.assign(own=own, patient=patients.mask(forgotten, names), known_patient=named | forgotten)
+        items = items.assign(patient=patients.mask(forgotten, names), known_patient=named | forgotten)
         items = items.assign(group=tie_patients(items), run_split=then["split"].astype(object).where(own, None))
 
         # This data may tell of patients or copies that the run did not know, and so of leaks in its own split.
@@ -127,11 +127,11 @@ class RunItems:
         """
         if (match < 0).sum() < FEWEST_NAMESAKES:
             return np.zeros(len(items), bool)
-        stems, ids, places = stem(items["id"][match < 0]), self.rows["id"], np.full(len(items), -1)
+        stems, ids, places = without_suffix(items["id"][match < 0]), self.rows["id"], np.full(len(items), -1)
         if self.salt:
             pairs = [(self.coded(stems + suffix), ids) for suffix in SUFFIXES]
         else:
-            sides = stems, stem(ids)
+            sides = stems, without_suffix(ids)
             pairs = [sides, (sides[0].str.replace(".*/", "", regex=True), sides[1].str.replace(".*/", "", regex=True))]
         for ours, theirs in pairs:
             pair_off(ours.to_frame("name"), theirs.to_frame("name"), ["name"], places)
@@ -146,7 +146,7 @@ class RunItems:
         return reworked
 
 
-def stem(ids: pd.Series) -> pd.Series:
+def without_suffix(ids: pd.Series) -> pd.Series:
     return ids.str.replace(r"\.[A-Za-z][A-Za-z0-9]{1,4}$", "", regex=True)
 
 
@@ -166,7 +166,7 @@ def with_copies(found: pd.DataFrame, recorded: pd.DataFrame) -> tuple[pd.DataFra
     close = recorded[candidates(recorded["sketch"], found["sketch"])]
     # Slices of one case are never paired, and the run's case must not pass for a found one of the same name.
     both = pd.concat([found, close.assign(case="/" + close["case"])], ignore_index=True)
-    both = both.assign(copy=find_copies(both, len(found) + len(recorded)), stem=stem(both["id"]))
+    both = both.assign(copy=find_copies(both, len(found) + len(recorded)), stem=without_suffix(both["id"]))
     return both[: len(found)].set_axis(found.index), both[len(found) :].set_axis(close.index)
 
 

@@ -9,6 +9,7 @@ from medkin.console import listing
 from medkin.data.membership import among
 from medkin.data.options import DataOptions
 from medkin.errors import UserError
+from medkin.tasks import Task
 from medkin.user import digest
 
 SPLITS = ("train", "val", "test")
@@ -81,7 +82,7 @@ def without_leaks(items: pd.DataFrame, split: pd.Series) -> pd.Series:
     return split
 
 
-def assign_splits(items: pd.DataFrame, options: DataOptions) -> tuple[pd.Series, list[str]]:
+def assign_splits(items: pd.DataFrame, task: Task, options: DataOptions) -> tuple[pd.Series, list[str]]:
     """Keep the splits that the data names, make those that it lacks, and leave out what leaks. Also returns notes."""
     labelled = items["label"].notna() | items["value"].notna()
     usable = labelled if labelled.any() else ~labelled
@@ -113,7 +114,7 @@ def assign_splits(items: pd.DataFrame, options: DataOptions) -> tuple[pd.Series,
     return split, notes
 
 
-def make_folds(items: pd.DataFrame, folds: int, options: DataOptions) -> list[pd.Series]:
+def make_folds(items: pd.DataFrame, task: Task, folds: int, options: DataOptions) -> list[pd.Series]:
     """For each fold, every item's split: the fold is the test, and validation comes out of the rest, all by patient."""
     groups = items["group"]
     if not 2 <= folds <= groups.nunique():

@@ -4,58 +4,16 @@ Resampling alone cannot show what a few patients happen to lack. With the extra 
 answers, one a patient, is Clopper and Pearson's.
 """
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from medkin.retrieval.hits import TILE, spans
+from medkin.tasks.statistics import Basis, Scores, Statistics
 
 DRAWS = 1001  # So that 2.5% and 97.5% fall on a draw.
-
-Scores = dict[str, float]
-# From item weights (R, N) to each score as (R,), or as (R, C) if it is the mean over classes of those not NaN.
-Statistics = Callable[[Tensor], dict[str, Tensor]]
-
-
-class Basis(NamedTuple):
-    """What a score's interval rests on.
-
-    Attributes:
-        patients: The effective number of patients behind the score, () or (C,).
-        least, most: The score's range.
-        reach: How many times further a patient moves the score than reweighting their own items shows.
-        short: If given, the effective number of patients who fall short of `most`, which then serves the high end.
-    """
-
-    patients: Tensor
-    least: float = 0.0
-    most: float = 1.0
-    reach: float = 1.0
-    short: Tensor | None = None
-
-    def less(self, other: "Basis") -> "Basis":
-        """The basis of the difference of two scores of the same items."""
-        patients, reach = self.patients.minimum(other.patients), max(self.reach, other.reach)
-        return Basis(patients, self.least - other.most, self.most - other.least, reach)
-
-
-def effective_count(patients: Tensor, weights: Tensor | None = None) -> Tensor:
-    """The patients behind these items, counted in patients as heavy as those that the mean's variance comes from.
-
-    It is their number if all weigh the same, and near 1 if one patient outweighs the rest.
-    """
-    sizes = patients.unique(return_inverse=True)[1].bincount(weights).double()
-    return (sizes.sum() * sizes.square().sum() / sizes.pow(3).sum()).nan_to_num()
-
-
-def means(values: Mapping[str, Tensor]) -> Statistics:
-    """The weighted mean of each set of per-item values, leaving out NaN."""
-    return lambda weights: {
-        name: weights @ v.nan_to_num() / (weights @ v.isfinite().double()) for name, v in values.items()
-    }
 
 
 def over_classes(values: Tensor) -> Tensor:

@@ -2,22 +2,30 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from medkin.evaluation.intervals import Basis, effective_count, estimate, means
+from medkin.evaluation.intervals import estimate
+from medkin.tasks.statistics import Basis, effective_count, means
 
 MOST_QUERIES = 2000
 # A patient who is in the gallery too moves the others' scores about as far as their own, and their mAP further.
 MUTUAL_REACH, MUTUAL_MAP_REACH = 2.0, 2.4
 
 
+def sample_rows(count: int, most: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
+
+
 def sample_queries(labels: Tensor) -> tuple[Tensor, Tensor]:
     """The rows of at most `MOST_QUERIES` labelled items, and how many items of its class each stands for.
 
     Half of the places go to the classes equally and half by their sizes, so that both a mean over classes and a mean
-    over items are precise. The rows depend on `labels` alone.
+    over items are precise. The rows depend on `labels` alone. An item of several labels counts under its rarest.
     """
+    if labels.ndim == 2:
+        labels = torch.where(labels.any(1), (labels / labels.sum(0).clamp_min(1)).argmax(1), -1)
     rows = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
     rows = rows[labels[rows] >= 0]
     rows = rows[labels[rows].argsort(stable=True)]

@@ -6,30 +6,38 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from medkin.evaluation.classification import classification_scores
-from medkin.evaluation.head import head_bases, head_chance, head_statistics
-from medkin.evaluation.intervals import Scores, estimate, means
+from medkin.evaluation.intervals import estimate
 from medkin.evaluation.queries import query_bases, sample_queries
-from medkin.inference.outputs import Outputs, codes, embedded, patient_codes
+from medkin.evaluation.sides import embedded, patient_codes
+from medkin.inference.outputs import Outputs
+from medkin.model.model import Model
 from medkin.retrieval import Embedded, Ranking, by_class, score_limits, score_queries
+from medkin.tasks import Task
+from medkin.tasks.statistics import Scores, means
 
-K = 10
+DEPTH = 10
 LOGGED_MEASURES = ("rdbsm", "tanimoto", "cosine")
 # mAP ranks the whole gallery for every query, which past this many pairs takes longer than the rest of a test.
 MAX_MAP_PAIRS = 10**8
 
 
-def head_scores(outputs: Outputs, classes: list[str], intervals: bool = False) -> Scores:
-    """Classification or regression scores, each beside its chance level."""
-    if outputs.answers is None:
+def chance_scores(task: Task, targets: Tensor) -> Scores:
+    return {f"chance/{name}": value for name, value in task.chance(targets).items()}
+
+
+def head_scores(outputs: Outputs, task: Task, final: bool = False) -> Scores:
+    """The predictions' scores, each beside its chance level. The `final` ones have intervals, and an epoch's none."""
+    predictions, targets = outputs.predictions, task.encode(outputs.items)
+    if predictions is None:
         return {}
-    bases = head_bases(outputs, classes) if intervals else None
-    scores = estimate(head_statistics(outputs, classes), patient_codes(outputs.items), bases)
-    if classes and outputs.network is not None:
-        labels = codes(outputs.items["label"], classes)
-        own = classification_scores(outputs.network, labels.clamp_min(0), (labels >= 0)[None].double(), classes)
-        scores |= {f"network/{name}": own[name].item() for name in ("accuracy", "balanced_accuracy", "auroc", "f1")}
-    return scores | head_chance(outputs, classes)
+    if not final:
+        return task.epoch_scores(predictions, targets) | chance_scores(task, targets)
+    patients = patient_codes(outputs.items)
+    scores = estimate(task.statistics(predictions, targets), patients, task.bases(predictions, targets, patients))
+    if outputs.network is not None:
+        own = estimate(task.statistics(outputs.network, targets), patients)
+        scores |= {f"network/{name}": own[name] for name in task.reported if "/" not in name}
+    return scores | chance_scores(task, targets)
 
 
 def rankings_beside(ranking: Ranking, measures: Iterable[str]) -> list[Ranking]:
@@ -39,29 +47,31 @@ def rankings_beside(ranking: Ranking, measures: Iterable[str]) -> list[Ranking]:
 
 
 def retrieval_scores(
-    queries: Embedded, gallery: Embedded, rankings: list[Ranking], k: int = K, thorough: bool = False
+    queries: Embedded, gallery: Embedded, rankings: list[Ranking], k: int = DEPTH, final: bool = False
 ) -> Scores:
     """Each ranking's scores under its name, the first one's also bare, then chance and the ceiling.
 
-    `thorough` adds mAP and intervals. Without it a sample of many queries asks, so time grows with the gallery alone.
+    The `final` ones add mAP and intervals. For an epoch's, a sample of the queries asks,
+    so time grows with the gallery alone.
     """
     assert queries.labels is not None
     labels, weights = queries.labels.cpu(), torch.ones(len(queries.labels), dtype=torch.float64)
-    if not thorough:
+    if not final:
         rows, weights = sample_queries(labels)
         queries, labels = queries.take(rows.to(queries.labels.device)), labels[rows]
-    full = thorough and len(queries.embeddings) * len(gallery.embeddings) <= MAX_MAP_PAIRS
+    full = final and len(queries.embeddings) * len(gallery.embeddings) <= MAX_MAP_PAIRS
     chance, ceiling = ({name: v.cpu() for name, v in one.items()} for one in score_limits(queries, gallery, (k,), full))
     precision = f"precision@{k}"
     values: dict[str, Tensor] = {}
     for ranking in rankings:
         found = score_queries(ranking, queries, gallery, (k,), full)
         values |= {f"{ranking.name}/{name}": found[name].cpu() for name in chance}
-    values = {precision: values[f"{rankings[0].name}/{precision}"]} | values
+    bare = [name for name in (precision, f"ndcg@{k}", "map") if name in chance]
+    values = {name: values[f"{rankings[0].name}/{name}"] for name in bare} | values
 
     patients = torch.arange(len(labels)) if queries.patients is None else queries.patients.cpu()
     bases = None
-    if thorough:
+    if final:
         mutual = gallery.patients is None or bool(torch.isin(patients, gallery.patients.cpu()).any())
         bases = query_bases(values, ceiling, patients, mutual)
     scores = estimate(lambda drawn: means(values)(drawn * weights), patients, bases)
@@ -75,26 +85,21 @@ def retrieval_scores(
 
 def evaluate(
     outputs: Outputs,
-    classes: list[str],
+    task: Task,
     rankings: list[Ranking],
-    thorough: bool = False,
+    final: bool = False,
     gallery: Outputs | None = None,
     device: torch.device | str = "cpu",
 ) -> Scores:
-    """Every score of some labelled items. Each queries the rest, or `gallery`. A regression has no retrieval score."""
-    scores = {"items": len(outputs.items)} | head_scores(outputs, classes, thorough)
-    if outputs.items["label"].notna().any():
-        scores |= retrieval_scores(*embedded(outputs, gallery or outputs, device), rankings, K, thorough)
-    return scores
+    """Every score of some labelled items. Each queries the rest, or `gallery`, if the task makes any hit relevant."""
+    scores = {"items": len(outputs.items)} | head_scores(outputs, task, final)
+    sides = embedded(outputs, gallery or outputs, task, device)
+    return scores if sides[0].labels is None else scores | retrieval_scores(*sides, rankings, DEPTH, final)
 
 
-def is_regression(scores: Scores) -> bool:
-    return "mae" in scores and "accuracy" not in scores
-
-
-def selection_score(scores: Scores) -> float:
-    """What model selection maximises. Each part weighs the classes equally, so imbalance cannot fool it."""
-    if is_regression(scores):
-        return -scores["mae"]
-    parts = [scores.get(name, torch.nan) for name in ("auroc", "balanced_accuracy", f"balanced_precision@{K}")]
-    return torch.tensor(parts, dtype=torch.float64).nanmean().item()
+def score_model(model: Model, outputs: Outputs, final: bool = True, gallery: Outputs | None = None) -> Scores:
+    """By the model's own unit and ranking. The `final` scores add the other measures, mAP and intervals."""
+    if model.recipe.per_case:
+        outputs, gallery = outputs.by_case(), gallery and gallery.by_case()
+    rankings = rankings_beside(model.ranking, LOGGED_MEASURES if final else ())
+    return evaluate(outputs, model.task, rankings, final, gallery, model.device)

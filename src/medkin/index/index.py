@@ -13,28 +13,34 @@ from torch import Tensor
 from xxhash import xxh3_64_hexdigest
 
 from medkin.data.audit.copies import find_copies, tie_patients
-from medkin.data.catalogue import Catalogue, Paths, read_queries
 from medkin.data.membership import among
+from medkin.data.queries import Paths
 from medkin.devices import default_device
 from medkin.errors import UserError, nearest
 from medkin.index.files import EMBEDDINGS, FORMAT, ITEMS, MODEL, current, read_header, undisturbed
-from medkin.index.percentiles import Reference, is_far, neighbour_scores, standing
-from medkin.inference.inputs import Inputs, answer, infer
+from medkin.index.percentiles import Reference, is_far, neighbour_scores, percentiles
+from medkin.inference.infer import with_predictions
 from medkin.inference.outputs import Outputs, codes, distinct
+from medkin.inference.predictor import Predictor
+from medkin.inference.queries import infer_queries
 from medkin.model.checkpoint import Checkpoint, read_checkpoint
 from medkin.retrieval import Embedded, Ranking
 from medkin.retrieval.by_patient import top_patients
+from medkin.tasks import Task
 
-SHARE = "p:"
 # The first indexes lack these columns.
 LATER_COLUMNS = ("sketch", "frame", "inputs")
 CHECKED_ROWS = 64
 
 
-def as_gallery(items: pd.DataFrame, embeddings: Tensor, classes: list[str]) -> Embedded:
-    """An index's rows as tensors, with the patients and predicted classes that a ranking may need."""
-    places, predicted = pd.factorize(items["predicted"], use_na_sentinel=False)
-    groups = codes(predicted, classes)[places] if classes else None
+def stored_predictions(items: pd.DataFrame, task: Task) -> Tensor | None:
+    return torch.tensor(items[task.output_columns].to_numpy(np.float32)) if task.outputs else None
+
+
+def as_gallery(items: pd.DataFrame, embeddings: Tensor, task: Task, ranking: Ranking) -> Embedded:
+    """An index's rows as tensors, with the patients and the likeliest classes that a ranking may need."""
+    predictions = stored_predictions(items, task) if ranking.group_first else None
+    groups = None if predictions is None else predictions.argmax(1)
     return Embedded(embeddings, None, torch.tensor(pd.factorize(items["patient"])[0]), groups)
 
 
@@ -97,10 +103,18 @@ class Index:
     def __len__(self) -> int:
         return len(self.items)
 
+    @property
+    def task(self) -> Task:
+        # The first indexes have no `kind`.
+        kind = "regression" if self.header.get("regression") else "classification"
+        return Task.from_dict({"kind": kind} | self.header)
+
     @cached_property
     def checkpoint(self) -> Checkpoint:
-        checkpoint = undisturbed(self.folder, lambda: read_checkpoint(current(self.folder, MODEL), self.plugins))
-        if checkpoint.fingerprint(as_stored=True) != self.header["model"]:
+        checkpoint = undisturbed(
+            self.folder, lambda: read_checkpoint(current(self.folder, MODEL), self.plugins, Predictor)
+        )
+        if (checkpoint.stored_fingerprint or checkpoint.fingerprint()) != self.header["model"]:
             raise UserError(
                 f"{self.folder / MODEL} is not the model that made this index's embeddings. Put that one back, or "
                 "export the index again."
@@ -111,7 +125,7 @@ class Index:
     @cached_property
     def gallery(self) -> Embedded:
         """On the device, where it stays for later searches."""
-        return as_gallery(self.items, self.embeddings, self.header["classes"]).to(self.device)
+        return as_gallery(self.items, self.embeddings, self.task, self.ranking()).to(self.device)
 
     def ranking(self, measure: str | None = None) -> Ranking:
         """The model's own ranking, or the same with `measure` in its place."""
@@ -119,11 +133,11 @@ class Index:
         return own if measure in (None, own.name) else Ranking(str(measure), group_first=own.group_first)
 
     def outputs(self) -> Outputs:
-        """The stored embeddings and answers, for scoring."""
-        columns = [SHARE + name for name in self.header["classes"]] or ["predicted_value"] * self.header["regression"]
-        answers = torch.tensor(self.items[columns].to_numpy(np.float32)) if columns else None
+        """The stored embeddings and predictions, for scoring."""
         items = self.items.assign(copy=find_copies(self.items))
-        return Outputs(items.assign(group=tie_patients(items)), self.embeddings, answers)
+        return Outputs(
+            items.assign(group=tie_patients(items)), self.embeddings, stored_predictions(self.items, self.task)
+        )
 
     def reference(self, ranking: Ranking) -> Reference:
         known = self.header["standing"]
@@ -150,16 +164,15 @@ class Index:
             expand: Search again with the mean of each query and this many of its hits.
             table: The queries' table, for a model that reads columns or masks.
         """
-        with read_queries(paths, self.checkpoint.model.recipe.options, table, self.device) as queries:
-            return self.hits(self.embed(queries), k, measure, by, expand)
+        queries = infer_queries(self.checkpoint.model, paths, table)[1]
+        return self.hits(self.as_indexed(queries), k, measure, by, expand)
 
-    def embed(self, queries: Catalogue) -> Outputs:
-        """The queries' outputs. A DICOM slice that is indexed gets the numbers that it has there.
+    def as_indexed(self, outputs: Outputs) -> Outputs:
+        """Some queries' outputs, in which a DICOM slice that is indexed has the numbers that it has there.
 
         Alone it would have its own window or range, and not its series'.
         """
-        model, items = self.checkpoint.model, queries.items
-        outputs = infer(model, Inputs(model, items, queries.options))
+        model, items = self.checkpoint.model, outputs.items
         if model.recipe.masked or model.recipe.columns or items["frame"].isna().all():
             return outputs
         indexed = self.items["frame"][among(self.items["frame"], items["frame"])].drop_duplicates()
@@ -168,7 +181,7 @@ class Index:
         items, embeddings = outputs.items.copy(), outputs.embeddings
         items.loc[rows.index, "pixels"] = self.items["pixels"].iloc[rows].to_numpy()
         embeddings[rows.index.tolist()] = self.embeddings[rows.tolist()]
-        return answer(model, items, embeddings)
+        return with_predictions(model, items, embeddings)
 
     def hits(
         self, queries: Outputs, k: int, measure: str | None = None, by: str = "item", expand: int = 0
@@ -178,7 +191,9 @@ class Index:
         if expand < 0:
             raise UserError(f"--expand cannot be {expand}. Give a number of hits, or 0.")
         ranking, device, gallery = self.ranking(measure), self.device, self.gallery
-        asked = Embedded(queries.embeddings, groups=None if queries.answers is None else queries.answers.argmax(1))
+        asked = Embedded(
+            queries.embeddings, groups=None if queries.predictions is None else queries.predictions.argmax(1)
+        )
         asked = asked.to(device)
         scores, rows = ranking.top_k(asked, gallery, max(k, expand) if k > 0 else k)
         far = is_far(scores[:, 0].cpu().numpy(), self.reference(ranking))
@@ -215,7 +230,7 @@ class Index:
             "id": found["id"],
             "label": found["label"],
             "score": scores[which, place],
-            "standing": standing(scores[which, place], reference),
+            "standing": percentiles(scores[which, place], reference),
             "patient": found["patient"],
             "is_query": asked["pixels"] == found["pixels"],
             "same_patient": identified & (asked["patient"] == found["patient"]),

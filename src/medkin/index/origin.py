@@ -20,7 +20,7 @@ def signed_origin(record: Record, options: DataOptions) -> dict[str, Any]:
 
 
 def index_record(header: dict[str, Any], items: pd.DataFrame, checkpoint: Checkpoint) -> Record:
-    """The history is the run's if that is still in its place, else the index's own rows if they hold all of it."""
+    """The items are the run's if their record is still in its place, else the index's own if it holds them all."""
     origin = if_own(header.get("origin")) or {}
     paths, run = origin.get("paths"), origin.get("checkpoint")
     if checkpoint.format_1:
@@ -30,7 +30,7 @@ def index_record(header: dict[str, Any], items: pd.DataFrame, checkpoint: Checkp
             path = Path(run)
             beside = record_file(path.parent, checkpoint).exists()
             source = checkpoint if beside else read_checkpoint(path, modules_named(checkpoint.header()))
-            if source.run == checkpoint.run and (history := read_record(source, path).history):
-                return Record(history, paths, path)
+            if source.run == checkpoint.run and (run_items := read_record(source, path).run_items):
+                return Record(run_items, paths, path)
     complete = header.get("holds_run")
     return Record(RunItems.of(items, tabled=header.get("tabled", False)) if complete else None, paths)

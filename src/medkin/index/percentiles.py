@@ -23,7 +23,7 @@ def neighbour_scores(ranking: Ranking, gallery: Embedded) -> Reference:
     }
 
 
-def standing(scores: np.ndarray, reference: Reference) -> np.ndarray:
+def percentiles(scores: np.ndarray, reference: Reference) -> np.ndarray:
     """The percentage of the gallery's own top-ten scores that each score reaches. NaN for a gallery of one patient."""
     if not reference:
         return np.full(len(scores), np.nan)

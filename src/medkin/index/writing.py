@@ -8,39 +8,42 @@ import numpy as np
 import pandas as pd
 import torch
 
-from medkin.data.columns import PREFIX
-from medkin.data.run_items import split_digest
+from medkin.data.items import COLUMN_PREFIX
+from medkin.data.run_items import digest_of_split
 from medkin.index.files import EMBEDDINGS, FORMAT, HEADER, ITEMS, MODEL, read_header, staging
-from medkin.index.index import LATER_COLUMNS, SHARE, as_gallery, checksum
+from medkin.index.index import LATER_COLUMNS, as_gallery, checksum
 from medkin.index.percentiles import neighbour_scores
 from medkin.inference.outputs import Outputs
 from medkin.model.checkpoint import Checkpoint, write_contents
 from medkin.model.recipe import Recipe
+from medkin.tasks import Task
 from medkin.user import digest
 
 TEXT = ("id", "path", "label", "patient", "split", "predicted", "case", "pixels")
 ROWS_AT_ONCE = 2**14
-# The percentiles behind a hit's standing hold until this share of the rows are newer than they are.
-STALE_SHARE = 0.1
+# The percentiles of the hits' scores hold until this fraction of the rows are newer than they are.
+STALE_FRACTION = 0.1
 
 
-def answer_columns(outputs: Outputs, recipe: Recipe) -> pd.DataFrame:
-    """`predicted` and a `p:CLASS` for each class, or `predicted_value` in a regression."""
-    names = ["predicted_value"] if recipe.regression else [SHARE + name for name in recipe.classes]
-    answers = pd.DataFrame(None if outputs.answers is None else outputs.answers.numpy(), outputs.items.index, names)
-    return pd.concat([pd.DataFrame({"predicted": outputs.predicted(recipe.classes)}, answers.index), answers], axis=1)
+def prediction_columns(outputs: Outputs, task: Task) -> pd.DataFrame:
+    """`predicted`, as the truth is written, then the task's own columns."""
+    if outputs.predictions is None:
+        return pd.DataFrame({"predicted": None}, outputs.items.index)
+    table = pd.DataFrame(outputs.predictions.numpy(), outputs.items.index, task.output_columns)
+    return pd.concat([pd.DataFrame({"predicted": task.decode(outputs.predictions)}, table.index), table], axis=1)
 
 
 def other_inputs(items: pd.DataFrame, recipe: Recipe) -> list[str] | None:
     """For each item, a digest of what the model reads beside its picture: its masks and its table's columns."""
-    columns = [*(["key"] if recipe.masked else []), *(PREFIX + name for name in recipe.columns)]
+    columns = [*(["key"] if recipe.masked else []), *(COLUMN_PREFIX + name for name in recipe.columns)]
     return [digest(*map(str, row)) for row in items.reindex(columns=columns).to_numpy()] if columns else None
 
 
-def item_table(outputs: Outputs, recipe: Recipe) -> pd.DataFrame:
-    items = pd.concat([outputs.items, answer_columns(outputs, recipe)], axis=1)
-    answers = [name for name in items if name.startswith((SHARE, "predicted_"))]
-    items = items[[*TEXT, "slice", "known_patient", "value", *answers, *LATER_COLUMNS]]
+def index_rows(outputs: Outputs, task: Task) -> pd.DataFrame:
+    items = pd.concat([outputs.items, prediction_columns(outputs, task)], axis=1)
+    if task.column != "label":
+        items["predicted"] = None
+    items = items[[*TEXT, "slice", "known_patient", "value", *task.output_columns, *LATER_COLUMNS]]
     return items.astype(dict.fromkeys([*TEXT, *LATER_COLUMNS], "string"))
 
 
@@ -50,23 +53,21 @@ def write_index(
     """Write `outputs`, after the `kept` rows of the index that is there, if any. `about` joins the header."""
     model, recipe = checkpoint.model, checkpoint.model.recipe
     old = {} if kept is None else read_header(folder)
-    tables = [*([] if kept is None else [kept]), *([item_table(outputs, recipe)] if outputs else [])]
+    tables = [*([] if kept is None else [kept]), *([index_rows(outputs, model.task)] if outputs else [])]
     items = pd.concat(tables, ignore_index=True)
     header = {
         "format": FORMAT,
-        "ranking": recipe.ranking,
-        "model": checkpoint.fingerprint(as_stored=bool(old)),
+        "ranking": model.ranking.to_dict(),
+        "model": (old and checkpoint.stored_fingerprint) or checkpoint.fingerprint(),
         "intensity": recipe.options.intensity,
         "bit_depth": recipe.options.bit_depth,
-        "target": recipe.target,
-        "classes": recipe.classes,
-        "regression": recipe.regression,
+        **model.task.to_dict(),
         "per_case": recipe.per_case,
         "fitted": checkpoint.has_fitted_embedding(),
         **about,
-        "holds_run": old.get("holds_run", False) if old else split_digest(items) == checkpoint.split_digest,
+        "holds_run": old.get("holds_run", False) if old else digest_of_split(items) == checkpoint.split_digest,
         "rows": len(items),
-        "rows_since_standing": old.get("rows_since_standing", 0) + (len(outputs.items) if outputs else 0),
+        "rows_since_percentiles": old.get("rows_since_percentiles", 0) + (len(outputs.items) if outputs else 0),
     }
 
     def fill(stage: Path) -> None:
@@ -76,9 +77,9 @@ def write_index(
         written = stage / EMBEDDINGS if (stage / EMBEDDINGS).exists() else folder / EMBEDDINGS
         embeddings = torch.from_numpy(np.load(written, mmap_mode="c"))
         header["checksum"], header["standing"] = checksum(items, embeddings), old.get("standing")
-        if not old or header["rows_since_standing"] > STALE_SHARE * len(items):
-            reference = neighbour_scores(model.ranking, as_gallery(items, embeddings, recipe.classes))
-            header.update(standing={model.ranking.name: reference}, rows_since_standing=0)
+        if not old or header["rows_since_percentiles"] > STALE_FRACTION * len(items):
+            reference = neighbour_scores(model.ranking, as_gallery(items, embeddings, model.task, model.ranking))
+            header.update(standing={model.ranking.name: reference}, rows_since_percentiles=0)
 
     with staging(folder) as stage:
         fill(stage)

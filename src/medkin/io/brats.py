@@ -12,9 +12,11 @@ from medkin.io.formats import DICOM_SUFFIXES, reading
 from medkin.io.intensity import Stored
 from medkin.io.nifti import read_volumes
 from medkin.io.readers import read, read_masks
-from medkin.io.source import MODALITIES, Decoded, Source
+from medkin.io.source import Decoded, Source
 from medkin.io.volume import Volume, filled_slices, square_pixels
 
+MODALITIES = ("T1", "T1ce", "T2", "FLAIR")
+TUMOUR_LABELS = {True: "tumour", False: "no tumour"}
 # Standard deviations below and above the brain's mean that span the scale. Enhancing tumour lies far above.
 BELOW, ABOVE = 4, 8
 DARKEST_BRAIN = 1 / 255
@@ -37,7 +39,9 @@ def read_case(source: Source) -> Decoded:
     for channel, (volume, own) in enumerate(zip(volumes, brains, strict=True)):
         _standardise(volume.values[..., 0][box], own[box], kept, out=pixels[:, channel][inside])
 
-    tumour = _tumour(source.segmentation, source, grid)[kept].tolist() if source.segmentation else None
+    labels = None
+    if source.segmentation:
+        labels = [TUMOUR_LABELS[shown] for shown in _tumour(source.segmentation, source, grid)[kept]]
     mask = None
     if source.masks:
         region = np.zeros((len(kept), 1, *size), bool)
@@ -45,7 +49,7 @@ def read_case(source: Source) -> Decoded:
         if source.segmentation and any(map(source.segmentation.samefile, source.masks)):
             raise UserError("its segmentation gives the labels, so it cannot be the mask too; name another mask")
         mask = square_pixels(torch.from_numpy(region), grid.spacing)
-    return Decoded(square_pixels(torch.from_numpy(pixels), grid.spacing), kept.tolist(), format, 4, mask, tumour)
+    return Decoded(square_pixels(torch.from_numpy(pixels), grid.spacing), kept.tolist(), format, 4, mask, labels)
 
 
 def _modalities(source: Source) -> tuple[list[Volume], str]:

@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 
 from torch import Tensor
 
+from medkin.io.channels import Channels
+
 Intensity = Literal["viewer", "minmax"]
-MODALITIES = ("T1", "T1ce", "T2", "FLAIR")
 
 
 class Depth(NamedTuple):
@@ -32,6 +33,7 @@ class Source:
         split: `train`, `val` or `test`, where the folders give one.
         patient: From the BraTS id or DICOM's PatientID.
         aliases: Other names by which a table may know it: DICOM UIDs and accession number, a BraTS case's number.
+        channels: Their names, unless it is a grey or colour picture.
     """
 
     id: str
@@ -44,6 +46,7 @@ class Source:
     split: str | None = None
     patient: str | None = None
     aliases: tuple[str, ...] = ()
+    channels: Channels = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +59,7 @@ class Decoded:
         format: The file format, by content: `png`, `jpeg`, `dicom`, `nifti` and so on.
         stored_channels: The channels in the file, which is 3 for grey saved as RGB.
         mask: bool (S, 1, H, W), if the source has a mask.
-        tumour: For each item, whether its segmentation shows tumour, if the source has one.
+        labels: Each item's class, if the source has a segmentation that gives it.
         depth: The bits that its values need, if the file states no scale.
         frames: For each item that is one DICOM frame, a digest of its stored values, alike in its series and alone.
     """
@@ -66,6 +69,6 @@ class Decoded:
     format: str
     stored_channels: int
     mask: Tensor | None = None
-    tumour: list[bool] | None = None
+    labels: list[str] | None = None
     depth: Depth | None = None
     frames: list[str] | None = None

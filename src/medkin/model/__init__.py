@@ -1,1 +1,1 @@
-"""A model, its recipe, its checkpoint, and running it over items."""
+"""A model of tensors, its recipe, and its checkpoint."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from medkin.errors import UserError
-from medkin.io.source import MODALITIES
+from medkin.io.channels import Channels, is_picture
 from medkin.model.parts import build
 
 
@@ -28,20 +28,21 @@ def branch_names(specs: list[dict[str, Any]], taken: Iterable[str] = (), grouped
 class Descriptors(nn.Module):
     """Several descriptors on one region: (B, C, H, W) → (B, F), a group's columns side by side.
 
-    Each MRI modality is described as a grey image of its own.
+    Channels other than a picture's, such as MRI sequences, are each described as a grey image.
 
     Attributes:
         groups: Each group's column names.
     """
 
-    def __init__(self, specs: list[dict[str, Any]], region: dict[str, Any] | None, channels: int) -> None:
+    def __init__(self, specs: list[dict[str, Any]], region: dict[str, Any] | None, channels: Channels) -> None:
         super().__init__()
+        self.by_channel = not is_picture(channels)
         self.region = build(region) if region else None
         groups = branch_names(specs, grouped=True)
         order = sorted(range(len(specs)), key=lambda i: groups.index(groups[i]))
         self.parts: Any = nn.ModuleList(build(specs[i]).requires_grad_(False) for i in order)
         self.groups: dict[str, list[str]] = {}
-        prefixes = [f"{modality.lower()}_" for modality in MODALITIES] if channels == len(MODALITIES) else [""]
+        prefixes = [f"{name.lower()}_" for name in channels] if self.by_channel else [""]
         for i, part in zip(order, self.parts, strict=True):
             if not (names := getattr(part, "names", None)):
                 raise UserError(f"{specs[i]['class_path']} is not a descriptor. Give it `names`, its columns' names.")
@@ -51,9 +52,8 @@ class Descriptors(nn.Module):
     def names(self) -> list[str]:
         return [name for names in self.groups.values() for name in names]
 
-    @staticmethod
-    def planes(images: Tensor) -> Tensor:
-        return images.flatten(0, 1)[:, None] if images.shape[1] == len(MODALITIES) else images
+    def planes(self, images: Tensor) -> Tensor:
+        return images.flatten(0, 1)[:, None] if self.by_channel else images
 
     def forward(self, images: Tensor, mask: Tensor | None = None) -> Tensor:
         if mask is None and self.region:

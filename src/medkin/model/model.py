@@ -1,68 +1,86 @@
-"""Everything right of "items": branches, fusion, head and ranking."""
+"""From tensors to embeddings and predictions: the branches, the fusion, the heads and the ranking."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from medkin.data.catalogue import Paths, read_queries
-from medkin.data.columns import column_names
 from medkin.errors import UserError
-from medkin.inference.inputs import Inputs, infer
 from medkin.model.branches import Descriptors, branch_names
 from medkin.model.parts import build
 from medkin.model.recipe import Recipe
 from medkin.model.vote import NeighbourVote
+from medkin.networks.eval_mode import eval_mode
+from medkin.networks.fitted import Fitted
 from medkin.networks.fusion import Features, Fusion
 from medkin.networks.padded_pools import run_safely
-from medkin.networks.scaler import Scaler
+from medkin.precision import full_float32
 from medkin.retrieval import Ranking
+from medkin.tasks import Task
 
-COLUMNS = "columns"
+COLUMNS, DESCRIPTORS = "columns", "descriptors"
 
 
-def learns(module: nn.Module) -> bool:
+def is_trainable(module: nn.Module) -> bool:
     return any(parameter.requires_grad for parameter in module.parameters())
 
 
-class Model(nn.Module):
+class Model(Fitted):
     """The model that a recipe describes, with no weights loaded and nothing fitted.
 
     Attributes:
         widths: Each branch's number of features, in the order that they join.
         head: The network's own linear head. Only a model with something to learn by gradient has one.
         classifier: The head that is fitted after the network, if any. It is the final one once `finished`.
+        finished: Whether the last step of its run is done.
+        averages_mirror: Whether trained backbones average over the picture and its mirror image, as they do once a
+            run that trained with flips has finished.
+        blocks: float64 (branches, 4): the fitted `Block` of each branch, in a late fusion.
     """
 
     finished: Tensor
+    averages_mirror: Tensor
+    blocks: Tensor
 
     def __init__(self, recipe: Recipe) -> None:
-        super().__init__()
-        self.recipe, parts, size = recipe, recipe.parts, recipe.options.size
+        super().__init__("blocks")
+        self._recipe, parts, task = recipe, recipe.parts, recipe.task
         self.descriptors = Descriptors(parts["descriptors"], parts["region"], recipe.channels)
         self.widths = {name: len(names) for name, names in self.descriptors.groups.items()}
         if recipe.columns:
-            self.widths[COLUMNS] = len(column_names(recipe.columns))
-        handcrafted = list(self.widths)
+            self.widths[COLUMNS] = len(recipe.column_names)
+        handcrafted, channels, size = list(self.widths), len(recipe.channels), recipe.options.size
         self.backbones = nn.ModuleDict()
         for name, spec in zip(branch_names(parts["backbones"], handcrafted), parts["backbones"], strict=True):
-            self.backbones[name] = backbone = build(spec, in_channels=recipe.channels, size=size)
-            self.widths[name] = getattr(backbone, "width", None) or measure_width(backbone, recipe.channels, size)
+            self.backbones[name] = backbone = build(spec, in_channels=channels, size=size)
+            self.widths[name] = getattr(backbone, "width", None) or measure_width(backbone, channels, size)
         if not self.widths:
             raise UserError("The model has no branch. Give it --model.backbones or --model.descriptors.")
+
         self.fusion = build(parts["fusion"], widths=self.widths, handcrafted=handcrafted)
         if not isinstance(self.fusion, Fusion):
             raise UserError(f"{parts['fusion']['class_path']} is not a fusion. Name GatedFusion or another Fusion.")
-
-        self.head = nn.Linear(self.fusion.width, recipe.outputs) if learns(self) and recipe.outputs else None
-        self.target = Scaler(1)
+        self.head = task.head(self.fusion.width, task.outputs) if is_trainable(self) and task.outputs else None
         self.classifier: Any = None
-        if parts["classifier"] and recipe.outputs:
-            self.classifier = build(parts["classifier"])
-        elif recipe.outputs and not self.head:
+        if parts["classifier"] and task.outputs:
+            self.classifier = task.classifier(lambda: build(parts["classifier"]))
+        elif task.outputs and not self.head:
             self.classifier = NeighbourVote()
         self.register_buffer("finished", torch.tensor(False))
+        self.register_buffer("averages_mirror", torch.tensor(False))
         self.backbones.to(memory_format=torch.channels_last)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self._recipe
+
+    @property
+    def task(self) -> Task:
+        return self.recipe.task
 
     @property
     def device(self) -> torch.device:
@@ -70,75 +88,89 @@ class Model(nn.Module):
 
     @property
     def ranking(self) -> Ranking:
-        return Ranking.from_dict(self.recipe.ranking)
+        return replace(self.recipe.ranking, blocks=tuple(self.blocks.tolist()) if self.recipe.late_fusion else ())
 
     @property
     def trained_backbones(self) -> dict[str, nn.Module]:
-        return {name: backbone for name, backbone in self.backbones.items() if learns(backbone)}
+        return {name: backbone for name, backbone in self.backbones.items() if is_trainable(backbone)}
 
-    def load_weights(self) -> None:
-        """Fetch the backbones' pretrained weights."""
-        for backbone in self.backbones.values():
-            if callable(load := getattr(backbone, "load_weights", None)):
-                load()
+    def with_recipe(self, recipe: Recipe) -> Self:
+        """A second model on the same weights, for a recipe that differs only in its ranking or its data options."""
+        model = copy(self)
+        model._recipe = recipe
+        return model
 
     def extractors(self) -> dict[str, nn.Module]:
-        """The parts whose output for an item never changes once they are fitted, and so is cached."""
-        frozen = {name: backbone for name, backbone in self.backbones.items() if not learns(backbone)}
-        return ({"descriptors": self.descriptors} if self.descriptors.groups else {}) | frozen
+        """The parts whose output for an item never changes once they are fitted, and so can be cached."""
+        frozen = {name: backbone for name, backbone in self.backbones.items() if not is_trainable(backbone)}
+        return ({DESCRIPTORS: self.descriptors} if self.descriptors.groups else {}) | frozen
+
+    def extract(self, name: str, images: Tensor, masks: Tensor | None = None) -> Tensor:
+        """The output of one of the `extractors`."""
+        return (self.descriptors(images, masks) if name == DESCRIPTORS else self.backbones[name](images)).float()
 
     def branches(self, images: Tensor | None, fixed: Features) -> Features:
         """Each branch's features, from the extractors' outputs and columns in `fixed` and, if given, the images."""
         features = dict(fixed)
         if self.descriptors.groups:
-            features |= self.descriptors.split(features.pop("descriptors"))
-        return features if images is None else features | self.deep_features(images, self.trained_backbones)
+            features |= self.descriptors.split(features.pop(DESCRIPTORS))
+        if images is None:
+            return features
+        mirror = not self.training and bool(self.averages_mirror)
+        return features | self.deep_features(images, self.trained_backbones, mirror)
 
-    def deep_features(self, images: Tensor, backbones: dict[str, nn.Module] | nn.ModuleDict) -> Features:
+    def deep_features(self, images: Tensor, backbones: dict[str, nn.Module] | nn.ModuleDict, mirror: bool) -> Features:
         def run(backbone: nn.Module, view: Tensor) -> Tensor:
             return run_safely(backbone, view.contiguous(memory_format=torch.channels_last))
 
         def features(backbone: nn.Module) -> Tensor:
-            if self.recipe.mirror and learns(backbone):
+            if mirror and is_trainable(backbone):
                 # One pass for both views halves an ONNX graph. Grad-CAM reads the pictures' own maps, so they go first.
                 return run(backbone, torch.cat([images, images.flip(3)])).unflatten(0, (2, -1)).mean(0)
             return run(backbone, images)
 
         return {name: features(backbone) for name, backbone in backbones.items()}
 
-    def forward(self, images: Tensor | None, fixed: Features) -> Tensor:
-        """The embeddings (B, D). `images` are (B, C, H, W) in [0, 1], and only trained backbones need them."""
+    def forward(self, images: Tensor | None, fixed: Features | None = None) -> Tensor:
+        """The embeddings (B, D) of `images`, (B, C, size, size) in [0, 1].
+
+        `fixed` has the extractors' outputs, if they are at hand, and any columns. Then only trained backbones need the
+        images.
+        """
+        if fixed is None:
+            if images is None or self.recipe.masked or self.recipe.columns:
+                raise UserError("This model also reads masks or a table's columns. Give `embed` paths and a table.")
+            fixed = {name: self.extract(name, images) for name in self.extractors()}
         return self.fusion(self.branches(images, fixed))
 
     def logits(self, embeddings: Tensor) -> Tensor:
         assert self.head
-        return self.head(embeddings.relu())
+        return self.head(embeddings.relu()).float()
 
-    def network_answers(self, embeddings: Tensor) -> Tensor:
-        logits = self.logits(embeddings).float()
-        return logits * self.target.std + self.target.mean if self.recipe.regression else logits.softmax(1)
+    def network_predictions(self, embeddings: Tensor) -> Tensor:
+        assert self.head
+        return self.head.predict(self.logits(embeddings))
 
-    def answers(self, embeddings: Tensor) -> Tensor | None:
-        """The final head's class shares (B, K), or its number (B, 1) in a regression."""
+    def predictions(self, embeddings: Tensor) -> Tensor | None:
+        """(B, outputs): the final head's probabilities, or its number. None where the model has no head."""
         if self.classifier and self.finished:
             voting = isinstance(self.classifier, NeighbourVote)
             return self.classifier(embeddings, self.ranking) if voting else self.classifier(embeddings)
-        return self.network_answers(embeddings) if self.head else None
+        return self.network_predictions(embeddings) if self.head else None
 
     def feature_names(self) -> list[str]:
         """The names of the embedding's values, where it is the branches side by side."""
-        names = self.descriptors.names + column_names(self.recipe.columns)
+        names = self.descriptors.names + self.recipe.column_names
         names += [f"{name}_{i}" for name in self.backbones for i in range(self.widths[name])]
-        side_by_side = len(names) == self.fusion.width and not learns(self.fusion)
+        side_by_side = len(names) == self.fusion.width and not is_trainable(self.fusion)
         return names if side_by_side else [f"embedding_{i}" for i in range(self.fusion.width)]
 
-    def embed(self, paths: Paths, table: str | None = None) -> Tensor:
-        """float32 (N, D): a row for each picture, and for each slice of a volume, in the order of `paths`.
 
-        Only a model that reads a table's columns or masks needs `table`.
-        """
-        with read_queries(paths, self.recipe.options, table, self.device) as queries:
-            return infer(self, Inputs(self, queries.items, queries.options)).embeddings
+@contextmanager
+def float32_inference(model: Model) -> Iterator[None]:
+    """Evaluate in full float32, so that an item's numbers do not depend on the device or on how it was trained."""
+    with eval_mode(model), full_float32(), torch.no_grad(), torch.autocast(model.device.type, enabled=False):
+        yield
 
 
 @torch.no_grad()

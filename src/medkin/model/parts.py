@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from importlib import import_module
 from typing import Any
 
@@ -12,9 +12,17 @@ from medkin.errors import UserError, nearest
 
 # A part's class, alone or as {class_path, init_args, group}. medkin's own classes need no module.
 Spec = str | dict
+SPEC_KEYS = ("class_path", "init_args", "group")
 HOMES = ("medkin.features", "medkin.networks", "medkin.imaging.regions")
 OWN_MODULES = (*HOMES, "medkin.training")
 CLASS_KEYS = ("class_path", "backbones", "descriptors", "colour_descriptors", "region", "fusion", "classifier")
+# Only training builds these, and checks them then. Each has the module in which a bare name is looked for.
+TRAINING_PARTS = {
+    "optimizer": "torch.optim",
+    "lr_scheduler": "torch.optim.lr_scheduler",
+    "loss": "torch.nn",
+    "augmentation": "kornia.augmentation",
+}
 # What the model tells a part about the data, if its constructor asks.
 CONTEXT = ("in_channels", "size", "widths", "handcrafted")
 
@@ -27,17 +35,22 @@ def classes_in(home: str) -> dict[str, type]:
     }
 
 
+def import_class(class_path: str, base: type) -> type:
+    module, _, name = class_path.rpartition(".")
+    try:
+        found = getattr(import_module(module), name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise UserError(f"Cannot import {class_path}: {error}. Check its spelling and PYTHONPATH.") from error
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise UserError(f"{class_path} is not a subclass of torch's {base.__name__}. Name one that is.")
+    return found
+
+
 def find_class(class_path: str, homes: Collection[str] = HOMES) -> tuple[str, type]:
     """The class and its full path."""
     module, _, name = class_path.rpartition(".")
     if module and module not in OWN_MODULES:
-        try:
-            found = getattr(import_module(module), name)
-        except (ImportError, AttributeError) as error:
-            raise UserError(f"Cannot import {class_path}: {error}. Check its spelling and PYTHONPATH.") from error
-        if not (isinstance(found, type) and issubclass(found, nn.Module)):
-            raise UserError(f"{class_path} is not an nn.Module class. Name one that is.")
-        return class_path, found
+        return class_path, import_class(class_path, nn.Module)
     names: list[str] = []
     for home in [module] if module else homes:
         for own, found in classes_in(home).items():
@@ -47,13 +60,20 @@ def find_class(class_path: str, homes: Collection[str] = HOMES) -> tuple[str, ty
     raise UserError(f"medkin has no part called {class_path}. {nearest(name, names)}")
 
 
+def as_dict(spec: Spec) -> dict[str, Any]:
+    """A spec with both `class_path` and `init_args`."""
+    full = {"class_path": spec} if isinstance(spec, str) else spec
+    if isinstance(full, dict) and isinstance(full.get("class_path"), str) and set(full) <= set(SPEC_KEYS):
+        full = full | {"init_args": full.get("init_args") or {}}
+        if isinstance(full["init_args"], dict):
+            return full
+    raise UserError(f"{spec} is not a part. Write a class's name, or class_path with init_args.")
+
+
 def complete(spec: Spec) -> dict[str, Any]:
     """The spec with its full path and every default written out, so that it builds the same part in any release."""
-    spec = {"class_path": spec} if isinstance(spec, str) else spec
-    given = spec.get("init_args") or {}
-    well_formed = isinstance(spec.get("class_path"), str) and isinstance(given, dict)
-    if not well_formed or set(spec) - {"class_path", "init_args", "group"}:
-        raise UserError(f"{spec} is not a part. Write a class's name, or class_path with init_args.")
+    spec = as_dict(spec)
+    given = spec["init_args"]
     class_path, found = find_class(spec["class_path"])
     parameters = inspect.signature(found).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
@@ -72,22 +92,25 @@ def complete(spec: Spec) -> dict[str, Any]:
 
 
 def build(spec: dict[str, Any], **context: Any) -> Any:
-    found = find_class(spec["class_path"])[1]
+    return instantiate(find_class(spec["class_path"])[1], spec["init_args"], context)
+
+
+def instantiate(found: type, arguments: dict[str, Any], context: dict[str, Any]) -> Any:
+    """The class is given its arguments, and whichever of `context` it asks for."""
     asked = {name: value for name, value in context.items() if name in inspect.signature(found).parameters}
     try:
-        return found(**(asked | spec["init_args"]))
+        return found(**(asked | arguments))
     except UserError:
         raise
     except (TypeError, ValueError, AttributeError, RuntimeError) as error:
-        raise UserError(
-            f"Cannot build {found.__name__} from {spec['init_args']}: {error}. Check those values."
-        ) from error
+        raise UserError(f"Cannot build {found.__name__} from {arguments}: {error}. Check those values.") from error
 
 
 def class_paths(value: Any, key: object = None) -> Iterator[str]:
     if isinstance(value, dict):
         for name, inner in value.items():
-            yield from class_paths(inner, name)
+            if name not in TRAINING_PARTS:
+                yield from class_paths(inner, name)
     elif isinstance(value, list | tuple):
         for inner in value:
             yield from class_paths(inner, key)
@@ -96,13 +119,13 @@ def class_paths(value: Any, key: object = None) -> Iterator[str]:
 
 
 def modules_named(stored: Any) -> list[str]:
-    """The plug-in modules whose classes `stored` names."""
+    """The plug-in modules that building the model in `stored` imports."""
     return sorted({class_path.rpartition(".")[0] for class_path in class_paths(stored)} - {"", *OWN_MODULES})
 
 
-def refuse_foreign(stored: Any, plugins: Collection[str], origin: object) -> None:
-    """Refuse, importing nothing, any class path in `stored` that is neither medkin's nor in an admitted module."""
-    for class_path in class_paths(stored):
+def refuse_foreign(named: Iterable[str], plugins: Collection[str], origin: object) -> None:
+    """Refuse, importing nothing, any class path that is neither medkin's nor in an admitted module."""
+    for class_path in named:
         module, _, name = class_path.rpartition(".")
         if not (name.isidentifier() and module in ("", *OWN_MODULES, *plugins)):
             raise UserError(

@@ -1,47 +1,71 @@
 """The plain values that rebuild a model."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from medkin.data.options import DataOptions
+from medkin.io.channels import Channels
+from medkin.io.source import Intensity
+from medkin.retrieval import Ranking
+from medkin.tasks import Task
+
+# The data options that change every prepared picture.
+PREPROCESSING = ("size", "intensity", "denoise", "bias_correction")
+
+
+class Preprocessing(NamedTuple):
+    size: int
+    intensity: Intensity
+    denoise: float
+    bias_correction: bool
+    bit_depth: int | None
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A config's choice of parts, and what the training split made of the rest. It never changes once made.
+    """A config's choice of parts, and what the training items decide of their shape. It never changes once made.
+
+    Whatever is fitted or learned is in the model's state.
 
     Attributes:
         parts: Complete specs: lists under `backbones` and `descriptors`, and `region`, `fusion` and `classifier`.
-        ranking: A `Ranking`'s values.
         late_fusion: Whether the ranking gets a fitted block for each branch.
-        data: The `DataOptions`, which hold the preprocessing, less those that name files.
-        channels: 1 for grey, 3 for colour, 4 for BraTS.
-        classes: The class names in the head's order. Empty for a regression, or with no labels.
+        data: The data options, less those that name files.
         per_case: Whether volumes are scored as wholes.
         masked: Whether the descriptors read the user's masks.
-        mirror: Whether trained backbones average over the picture and its mirror image. A finished run that trained
-            with flips does.
         columns: How the table's input columns become numbers.
     """
 
     parts: dict[str, Any]
-    ranking: dict[str, Any]
+    ranking: Ranking
     late_fusion: bool
     data: dict[str, Any]
-    channels: int
-    target: str = "label"
-    classes: list[str] = field(default_factory=list)
-    regression: bool = False
+    channels: Channels
+    task: Task
     per_case: bool = False
     masked: bool = False
-    mirror: bool = False
     columns: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def options(self) -> DataOptions:
-        return DataOptions(**self.data)
+    def options(self) -> Preprocessing:
+        return Preprocessing(*(self.data[name] for name in Preprocessing._fields))
 
     @property
-    def outputs(self) -> int:
-        """The width of a head's answer."""
-        return 1 if self.regression else len(self.classes)
+    def column_names(self) -> list[str]:
+        """The name of each number that the input columns give."""
+        return [
+            name if category is None else f"{name}={category}"
+            for name, coding in self.columns.items()
+            for category in coding.get("categories", [None])
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {
+            "ranking": self.ranking.to_dict(),
+            "channels": list(self.channels),
+            "task": self.task.to_dict(),
+        }
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Recipe":
+        ranking, task = Ranking.from_dict(values["ranking"]), Task.from_dict(values["task"])
+        return replace(cls(**values), ranking=ranking, channels=tuple(values["channels"]), task=task)

@@ -13,21 +13,23 @@ VOTERS = 10
 
 
 class NeighbourVote(Fitted):
-    """The mean answer of the nearest training items, the r-th nearest weighing 1/r."""
+    """The mean target of the nearest training items for which it is known, the r-th nearest weighing 1/r."""
 
     embeddings: Tensor
-    answers: Tensor
+    targets: Tensor
 
     def __init__(self) -> None:
-        super().__init__("embeddings", "answers")
+        super().__init__("embeddings", "targets")
 
-    def fit(self, inputs: Tensor, answers: Tensor) -> None:
-        """`answers` is (N, K): one-hot classes, or one column of numbers."""
+    def fit(self, inputs: Tensor, targets: Tensor) -> None:
+        """`targets` is (N, K), with NaN for unknown."""
         # In the order of their ids, the rows would tell anyone who can guess the ids each patient's label.
-        order = torch.from_numpy(np.lexsort(torch.cat([answers, inputs], 1).T.cpu().numpy())).to(inputs.device)
-        self.embeddings, self.answers = inputs[order], answers[order].float()
+        order = torch.from_numpy(np.lexsort(torch.cat([targets, inputs], 1).T.cpu().numpy())).to(inputs.device)
+        self.embeddings, self.targets = inputs[order], targets[order]
 
     def forward(self, embeddings: Tensor, ranking: Ranking) -> Tensor:
         rows = replace(ranking, group_first=False).top_k(Embedded(embeddings), Embedded(self.embeddings), VOTERS)[1]
-        weights = 1 / torch.arange(1, rows.shape[1] + 1, device=rows.device)
-        return (self.answers[rows] * weights[:, None]).sum(1) / weights.sum()
+        votes = self.targets[rows]
+        weights = votes.isfinite() / torch.arange(1, rows.shape[1] + 1, device=rows.device)[:, None]
+        means = (votes * weights).nansum(1) / weights.sum(1)
+        return means.where(means.isfinite(), self.targets.nanmean(0).nan_to_num())

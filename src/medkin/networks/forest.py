@@ -11,9 +11,9 @@ from medkin.networks.fitted import Fitted
 
 
 class Forest(Fitted):
-    """(B, F) → (B, classes): the trees' mean class shares, or (B, 1), their mean number, if fitted to floats.
+    """(B, F) → (B, classes): the trees' mean class probabilities, or (B, 1), their mean value, if fitted to floats.
 
-    `importances` is each feature's share of the gain.
+    `leaves` holds what each node predicts, and `importances` each feature's fraction of the gain.
 
     Args:
         trees: How many trees to grow.
@@ -24,12 +24,12 @@ class Forest(Fitted):
     branches: Tensor
     feature: Tensor
     threshold: Tensor
-    shares: Tensor
+    leaves: Tensor
     levels: Tensor
     importances: Tensor
 
     def __init__(self, trees: int = 500, seed: int = 0) -> None:
-        super().__init__("roots", "branches", "feature", "threshold", "shares", "levels", "importances")
+        super().__init__("roots", "branches", "feature", "threshold", "leaves", "levels", "importances")
         if trees < 1 or seed < 0:
             raise UserError(f"{type(self).__name__} got trees={trees} and seed={seed}: give at least 1 and at least 0.")
         self.trees, self.seed = trees, seed
@@ -38,9 +38,11 @@ class Forest(Fitted):
         from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
         options = {"n_estimators": self.trees, "random_state": self.seed, "n_jobs": torch.get_num_threads()}
-        numeric = labels.dtype.kind == "f"
+        regression = labels.dtype.kind == "f"
         forest = (
-            RandomForestRegressor(**options) if numeric else RandomForestClassifier(class_weight="balanced", **options)
+            RandomForestRegressor(**options)
+            if regression
+            else RandomForestClassifier(class_weight="balanced", **options)
         )
         return forest.fit(inputs, labels).estimators_, forest.feature_importances_
 
@@ -56,7 +58,7 @@ class Forest(Fitted):
         self.roots, self.branches = torch.tensor(roots), torch.tensor(np.concatenate(branches))
         self.feature = torch.tensor(np.concatenate([tree.feature for tree in trees])).clamp_min(0)
         self.threshold = torch.tensor(np.concatenate([tree.threshold for tree in trees]))
-        self.shares = torch.tensor(np.concatenate([tree.value[:, 0] for tree in trees])).float()
+        self.leaves = torch.tensor(np.concatenate([tree.value[:, 0] for tree in trees])).float()
         self.levels = torch.arange(max(tree.max_depth for tree in trees))
         self.importances = torch.tensor(importances)
         self.to(inputs.device)
@@ -66,7 +68,7 @@ class Forest(Fitted):
         for _ in range(len(self.levels)):
             right = embeddings.gather(1, self.feature[nodes]) > self.threshold[nodes]
             nodes = self.branches[nodes, right.long()]
-        return self.shares[nodes].mean(1)
+        return self.leaves[nodes].mean(1)
 
 
 class Tree(Forest):

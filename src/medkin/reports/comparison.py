@@ -6,17 +6,18 @@ import torch
 from scipy import stats
 
 from medkin.console import progress
-from medkin.evaluation.classification import curve
-from medkin.evaluation.intervals import estimate, means
-from medkin.evaluation.queries import query_bases
+from medkin.evaluation.intervals import estimate
+from medkin.evaluation.queries import query_bases, sample_rows
 from medkin.evaluation.scores import head_scores, rankings_beside
-from medkin.inference.fitting import sample
-from medkin.inference.outputs import Outputs, codes, embedded
+from medkin.evaluation.sides import embedded
+from medkin.inference.outputs import Outputs
 from medkin.retrieval import MEASURES, Embedded, Ranking, precision_recall_curve, score_limits, score_queries
+from medkin.tasks import Task
+from medkin.tasks.statistics import means, weight_by_score
 
 DEPTHS = tuple(range(5, 101, 5))
 PER_CLASS = ("precision@10", "recall@10", "precision@20", "recall@20")
-SUMMARY = ("precision@10", "precision@5", "precision@20", "recall@10", "recall@20", "f@10", "map", "map@r")
+SUMMARY = ("precision@10", "precision@5", "precision@20", "recall@10", "recall@20", "f@10", "map", "map@r", "ndcg@10")
 # Curves rank the whole gallery for each query, so past this many pairs a sample of the items queries.
 MOST_PAIRS, FEWEST_QUERIES, MOST_POINTS = 25_000_000, 500, 2000
 
@@ -34,7 +35,7 @@ def kendall_w(scores: np.ndarray) -> dict[str, float]:
 
 
 def query_rows(count: int) -> np.ndarray:
-    return sample(count, max(FEWEST_QUERIES, MOST_PAIRS // count))
+    return sample_rows(count, max(FEWEST_QUERIES, MOST_PAIRS // count))
 
 
 def random_curve(queries: Embedded, gallery: Embedded) -> np.ndarray:
@@ -47,11 +48,12 @@ def random_curve(queries: Embedded, gallery: Embedded) -> np.ndarray:
     return precision_recall_curve(Ranking("cosine"), queries, gallery).cpu().numpy()
 
 
-def retrieval_tables(outputs: Outputs, own: Ranking, device: torch.device) -> Tables:
+def retrieval_tables(outputs: Outputs, task: Task, own: Ranking, device: torch.device) -> Tables:
     """Each item queries the other patients' items, under the model's own ranking and then under every measure."""
     rows = query_rows(len(outputs.items))
-    gallery = embedded(outputs, outputs, device)[1]
-    queries, labels = gallery.take(torch.from_numpy(rows).to(device)), outputs.items["label"].to_numpy()[rows]
+    gallery = embedded(outputs, outputs, task, device)[1]
+    queries = gallery.take(torch.from_numpy(rows).to(device))
+    members = task.memberships(outputs.items.iloc[rows].reset_index(drop=True))
     assert queries.patients is not None
     patients = queries.patients.cpu()
     chance, ceiling = (
@@ -59,7 +61,7 @@ def retrieval_tables(outputs: Outputs, own: Ranking, device: torch.device) -> Ta
     )
     by_chance = {f"chance/{name}": v for name, v in chance.items()}
     limits = {"chance": chance["precision@10"], "ceiling@10": ceiling["precision@10"]}
-    limits |= {f"chance/{name}": chance[name] for name in SUMMARY}
+    limits |= {f"chance/{name}": chance[name] for name in SUMMARY if name in chance}
     per_class = [*PER_CLASS, *(f"chance/{name}" for name in PER_CLASS)]
     per_depth = ("precision", "recall", "ceiling", "chance/precision", "chance/recall")
     by_recall = {"chance/precision": random_curve(queries, gallery)}
@@ -68,7 +70,7 @@ def retrieval_tables(outputs: Outputs, own: Ranking, device: torch.device) -> Ta
     for ranking in progress(rankings_beside(own, MEASURES), "Ranking"):
         found = {name: v.cpu() for name, v in score_queries(ranking, queries, gallery, DEPTHS, full=True).items()}
         baseline = found["precision@10"] if baseline is None else baseline
-        values = {name: found[name] for name in SUMMARY}
+        values = {name: found[name] for name in SUMMARY if name in chance}
         bases = query_bases(values, ceiling, patients, mutual=True)
         values["gain@10"] = found["precision@10"] - baseline
         bases["gain@10"] = bases["precision@10"].less(bases["precision@10"])
@@ -77,7 +79,8 @@ def retrieval_tables(outputs: Outputs, own: Ranking, device: torch.device) -> Ta
             scores |= {"gain@10_low": np.nan, "gain@10_high": np.nan}
         summary.append(measure | scores | estimate(means(limits), patients))
         table = pd.DataFrame({name: v.numpy() for name, v in (found | by_chance).items()})
-        by_class.append(table[per_class].groupby(labels).mean().reset_index(names="class").assign(**measure))
+        each_class = table.loc[members.index, per_class].groupby(members.to_numpy()).mean().dropna()
+        by_class.append(each_class.reset_index(names="class").assign(**measure))
         depths = {name: [table[f"{name}@{k}"].mean() for k in DEPTHS] for name in per_depth}
         by_depth.append(pd.DataFrame(measure | {"k": DEPTHS} | depths))
         precision = precision_recall_curve(ranking, queries, gallery).cpu().numpy()
@@ -95,35 +98,39 @@ def retrieval_tables(outputs: Outputs, own: Ranking, device: torch.device) -> Ta
     }
 
 
-def head_tables(outputs: Outputs, classes: list[str]) -> Tables:
+def head_tables(outputs: Outputs, task: Task) -> Tables:
     """The head's scores and, for classes, its confusion matrix and each class's ROC curve."""
-    scores = head_scores(outputs, classes, intervals=True)
+    scores = head_scores(outputs, task, final=True)
     names = [name for name in scores if f"{name}_low" in scores]
     columns = {"value": "{}", "low": "{}_low", "high": "{}_high", "chance": "chance/{}"}
     values = {column: [scores.get(key.format(name), np.nan) for name in names] for column, key in columns.items()}
     tables = {"head": pd.DataFrame({"score": names} | values)}
-    if not classes or outputs.answers is None:
+    if not task.classes or (predictions := outputs.predictions) is None:
         return tables
-    pairs = pd.DataFrame({"label": outputs.items["label"], "predicted": outputs.predicted(classes)})
-    every = pd.MultiIndex.from_product([sorted(pairs["label"].unique()), classes], names=list(pairs))
+
+    items = outputs.items.reset_index(drop=True)
+    predicted = task.memberships(pd.DataFrame({"label": task.decode(predictions)})).rename("predicted")
+    pairs = task.memberships(items).to_frame("label").join(predicted)
+    columns_shown = list(dict.fromkeys([*task.classes, *predicted]))
+    every = pd.MultiIndex.from_product([sorted(pairs["label"].unique()), columns_shown], names=list(pairs))
     tables["confusion"] = pairs.value_counts().reindex(every, fill_value=0).reset_index(name="items")
-    labels, curves = codes(outputs.items["label"], classes), []
-    for c, name in enumerate(classes):
-        found, false = (
-            np.append(0, tally[0].cumsum(0))
-            for tally in curve(outputs.answers[:, c], labels == c, (labels >= 0)[None].double())
-        )
+    curves = []
+    for name, probabilities, truth in zip(
+        task.classes, predictions.T, task.perfect_predictions(task.encode(items)).T, strict=True
+    ):
+        weights = weight_by_score(probabilities, truth == 1, truth.isfinite()[None].double())
+        found, false = (np.append(0, side[0].cumsum(0)) for side in weights)
         if found[-1] and false[-1]:
             rates = {"false_positive_rate": false / false[-1], "true_positive_rate": found / found[-1]}
             curves.append(pd.DataFrame({"class": name} | rates))
     return tables | ({"roc": pd.concat(curves)} if curves else {})
 
 
-def map_table(outputs: Outputs) -> pd.DataFrame:
+def map_table(outputs: Outputs, task: Task) -> pd.DataFrame:
     """A sample of the items on the first two principal components of their standardised embeddings."""
-    rows = sample(len(outputs.items), MOST_POINTS)
+    rows = sample_rows(len(outputs.items), MOST_POINTS)
     points = outputs.embeddings[rows].double()
     points = (points - points.mean(0)) / points.std(0, correction=0).clamp_min(1e-12)
     left, lengths, _ = torch.linalg.svd(points, full_matrices=False)
     x, y = torch.nn.functional.pad(left * lengths, (0, 2))[:, :2].T.numpy()
-    return outputs.items.iloc[rows][["id", "label"]].assign(x=x, y=y)
+    return outputs.items[["id"]].assign(label=task.strata(outputs.items)).iloc[rows].assign(x=x, y=y)

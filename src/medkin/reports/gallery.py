@@ -1,14 +1,15 @@
 """Pictures of an index's items, read again from their files."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import pandas as pd
 from torch import Tensor
 
-from medkin.data.catalogue import Catalogue, read_queries
+from medkin.data.catalogue import Catalogue
 from medkin.data.options import DataOptions
 from medkin.data.paths import text_path
+from medkin.data.queries import read_queries
 from medkin.errors import UserError
 from medkin.io.source import Intensity
 from medkin.reports.sheets import SIDE, pictures_of
@@ -17,13 +18,10 @@ from medkin.reports.sheets import SIDE, pictures_of
 def read_again(items: pd.DataFrame, options: DataOptions) -> Iterator[Catalogue]:
     """The items, a file or case at a time, found by `path` and `pixels`. Any that has moved or changed is left out."""
     for path, wanted in items.groupby("path")["pixels"]:
-        with ExitStack() as stack:
-            read = None
-            with suppress(UserError):
-                read = stack.enter_context(read_queries(text_path(str(path)), options))
-            if read:
-                read.items = read.items[read.items["pixels"].isin(wanted)].reset_index(drop=True)
-                yield read
+        with suppress(UserError):
+            read = read_queries(text_path(str(path)), options)
+            read.items = read.items[read.items["pixels"].isin(wanted)].reset_index(drop=True)
+            yield read
 
 
 def indexed_pictures(items: pd.DataFrame, intensity: Intensity) -> list[Tensor | None]:

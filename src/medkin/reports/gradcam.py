@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from medkin.data.cache.prepare import to_float
 from medkin.errors import UserError
 from medkin.imaging.resize import resize
-from medkin.inference.inputs import Inputs, float32_inference
-from medkin.model.model import Model
+from medkin.inference.inputs import Inputs
+from medkin.model.model import Model, float32_inference
 from medkin.networks.last_map import Map, watching
 from medkin.networks.linearised import Linearised
 from medkin.reports.sheets import as_shown
@@ -24,18 +24,16 @@ def require_backbone(model: Model) -> None:
         raise UserError("Grad-CAM needs a backbone, and this model has none. Leave out --gradcam.")
 
 
-def own_answer(model: Model) -> Callable[[Tensor], Tensor]:
-    """The network's evidence for the class that the model predicts, over the rest, or its number."""
+def own_prediction(model: Model) -> Callable[[Tensor], Tensor]:
+    """The network's evidence for what the model predicts."""
     require_backbone(model)
-    if not model.head:
+    if not (head := model.head):
         raise UserError("This model has no trained head for Grad-CAM to follow. Use --gradcam with `search`.")
 
     def evidence(embeddings: Tensor) -> Tensor:
-        logits, answers = model.logits(embeddings), model.answers(embeddings.detach())
-        assert answers is not None
-        if model.recipe.regression:
-            return logits[:, 0]
-        return logits.gather(1, answers.argmax(1, keepdim=True))[:, 0] - logits.mean(1)
+        predictions = model.predictions(embeddings.detach())
+        assert predictions is not None
+        return head.evidence(model.logits(embeddings), predictions)
 
     return evidence
 
@@ -51,7 +49,7 @@ def heat_maps(model: Model, images: Tensor, fixed: dict[str, Tensor], objective:
         with ExitStack() as stack, Linearised():
             found = {name: stack.enter_context(watching(backbone)) for name, backbone in model.backbones.items()}
             # Frozen backbones run here too, as their cached outputs carry no gradient.
-            deep = model.deep_features(images.detach().requires_grad_(), model.backbones)
+            deep = model.deep_features(images.detach().requires_grad_(), model.backbones, bool(model.averages_mirror))
         total = objective(model.fusion(model.branches(None, fixed) | deep)).sum()
         heats = [backbone_heat(name, maps, total, len(images)) for name, maps in found.items()]
     heat = torch.stack([resize(one.cpu(), images.shape[-1]) for one in heats]).sum(0).relu()

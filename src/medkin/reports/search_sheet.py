@@ -5,8 +5,10 @@ import pandas as pd
 from PIL import Image
 from torch import Tensor
 
+from medkin.data.catalogue import Catalogue
 from medkin.data.membership import among
-from medkin.data.options import DataOptions
+from medkin.data.queries import with_pixels
+from medkin.data.record import options_of
 from medkin.errors import UserError
 from medkin.index.index import Index
 from medkin.inference.inputs import Inputs
@@ -29,7 +31,7 @@ def explained(index: Index, hits: pd.DataFrame, towards: Tensor) -> list[Tensor 
     if model.recipe.columns:
         raise UserError("Grad-CAM cannot redraw the hits of a model that reads table columns. Leave out --gradcam.")
     pictures: list[Tensor | None] = [None] * len(hits)
-    for read in read_again(hits, model.recipe.options):
+    for read in read_again(hits, options_of(model.recipe)):
         places = np.flatnonzero(hits["pixels"].isin(read.items["pixels"]))
         if len(places):
             items = (
@@ -44,14 +46,15 @@ def explained(index: Index, hits: pd.DataFrame, towards: Tensor) -> list[Tensor 
 
 
 def search_sheet(
-    index: Index, queries: Outputs, options: DataOptions, hits: pd.DataFrame, by: str, gradcam: bool
+    index: Index, read: Catalogue, queries: Outputs, hits: pd.DataFrame, by: str, gradcam: bool
 ) -> Image.Image:
     """With `by="patient"`, a query shows as its middle item."""
     shown, model = [own[:MOST_HITS] for own in spread(hits)], index.checkpoint.model
     names = index.patients_of(queries.items) if by == "patient" else queries.items["id"]
     candidates = (np.flatnonzero(names == own["query"].iloc[0]) for own in shown)
     rows = np.array([places[len(places) // 2] for places in candidates])
-    asked, found = queries.items.iloc[rows], index.items.iloc[pd.concat(shown)["row"]]
+    asked, options = with_pixels(read, queries.items.iloc[rows]), read.options
+    found = index.items.iloc[pd.concat(shown)["row"]]
     if gradcam:
         require_backbone(model)
         best = index.embeddings[[own["row"].iloc[0] for own in shown]]
@@ -67,5 +70,5 @@ def search_sheet(
     drawn = []
     for own, picture, label in zip(shown, own_pictures, labels, strict=True):
         row = pd.concat([pd.DataFrame({"id": own["query"][:1], "label": [label]}), own[["id", "label"]]])
-        drawn.append(hit_row(row, [picture, *(next(pictures) for _ in range(len(own)))]))
+        drawn.append(hit_row(row, index.task, [picture, *(next(pictures) for _ in range(len(own)))]))
     return draw_sheet(drawn)

@@ -14,10 +14,11 @@ from medkin.atomic import replacing
 from medkin.data.cache.pictures import Pictures
 from medkin.data.cache.prepare import to_float
 from medkin.errors import UserError
+from medkin.evaluation.sides import embedded
 from medkin.imaging.resize import resize
-from medkin.inference.outputs import Outputs, embedded
-from medkin.io.source import MODALITIES
+from medkin.inference.outputs import Outputs
 from medkin.retrieval import Ranking
+from medkin.tasks import Task
 
 SIDE, GAP, FRAME, LINE, LINES = 128, 8, 4, 13, 2
 QUERY, WRONG = "#2f6fde", "#e02020"
@@ -33,14 +34,14 @@ class Tile(NamedTuple):
 
 
 def pictures_of(items: pd.DataFrame, size: int) -> list[Tensor]:
-    """The cached items as the model sees them, each in its own channels."""
+    """The items as the model sees them, each in its own channels."""
     rows = (items.iloc[[i]] for i in range(len(items)))
     return [to_float(Pictures(row, size, row["channels"].item()).images(np.array([0])))[0] for row in rows]
 
 
 def as_shown(picture: Tensor) -> Tensor:
-    """(3, H, W). Four MRI modalities show as FLAIR, the last, stretched to its own range."""
-    if len(picture) == len(MODALITIES):
+    """(3, H, W). Of channels that are neither grey nor colour, the last shows, stretched to its own range."""
+    if len(picture) not in (1, 3):
         picture = picture[-1:] / picture[-1].max().clamp_min(1e-6)
     return picture.expand(3, -1, -1)
 
@@ -69,24 +70,25 @@ def draw_sheet(rows: list[list[Tile]]) -> Image.Image:
     return sheet
 
 
-def hit_row(items: pd.DataFrame, pictures: Sequence[Tensor | None]) -> list[Tile]:
-    """The first item, the query, framed in blue, then its hits, framed in red where their label is known to differ."""
+def hit_row(items: pd.DataFrame, task: Task, pictures: Sequence[Tensor | None]) -> list[Tile]:
+    """The first item, the query, framed in blue, then its hits, framed in red where they share no label with it."""
     labels = items["label"].astype(object).fillna("").tolist()
-    frames = [QUERY, *(WRONG if labels[0] and label and label != labels[0] else None for label in labels[1:])]
+    asked, *found = (set(task.memberships(items.iloc[[i]])) for i in range(len(items)))
+    frames = [QUERY, *(WRONG if asked and classes and not asked & classes else None for classes in found)]
     return [Tile(*tile) for tile in zip(pictures, zip(items["id"], labels, strict=True), frames, strict=True)]
 
 
 def example_sheet(
-    outputs: Outputs, ranking: Ranking, pictures: Callable[[pd.DataFrame], Sequence[Tensor | None]]
+    outputs: Outputs, task: Task, ranking: Ranking, pictures: Callable[[pd.DataFrame], Sequence[Tensor | None]]
 ) -> Image.Image:
     """The middle item of each class, and its hits among the other patients' items."""
-    members = outputs.items.groupby(outputs.items["label"].fillna("")).indices
+    members = outputs.items.groupby(task.strata(outputs.items).fillna("")).indices
     chosen = torch.tensor([places[len(places) // 2] for places in members.values()][:MOST_ROWS])
-    gallery = embedded(outputs, outputs)[1]
+    gallery = embedded(outputs, outputs, None)[1]
     found = torch.cat([chosen[:, None], ranking.top_k(gallery.take(chosen), gallery, MOST_HITS)[1]], 1).numpy()
     rows = [outputs.items.iloc[row[row >= 0]] for row in found]
     drawn = iter(pictures(pd.concat(rows)))
-    return draw_sheet([hit_row(row, [next(drawn) for _ in range(len(row))]) for row in rows])
+    return draw_sheet([hit_row(row, task, [next(drawn) for _ in range(len(row))]) for row in rows])
 
 
 def check_sheet_path(path: str | Path) -> None:

@@ -9,9 +9,10 @@ from rich import box
 from rich.table import Table
 
 from medkin.atomic import write_text
-from medkin.evaluation.scores import LOGGED_MEASURES, Scores, is_regression
+from medkin.evaluation.scores import LOGGED_MEASURES
+from medkin.tasks import Task
+from medkin.tasks.statistics import Scores
 
-HEAD = ("accuracy", "balanced_accuracy", "auroc", "pr_auc", "f1", "network/accuracy", "network/auroc")
 RANKED = tuple(f"{name}/precision@10" for name in ("late_fusion", *LOGGED_MEASURES))
 
 
@@ -36,15 +37,16 @@ def plain_table(*headers: str) -> Table:
     return Table(*headers, box=box.SIMPLE_HEAD, show_edge=False)
 
 
-def score_table(scores: Scores) -> Table:
+def score_table(scores: Scores, task: Task) -> Table:
     """The main scores, beside what chance gets and the most that can be had."""
     others = [
         name for name in scores if name.endswith("/precision@10") and not name.startswith(("chance/", "ceiling/"))
     ]
-    names = ["mae"] if is_regression(scores) else list(dict.fromkeys([*HEAD, *RANKED, *others]))
+    names = dict.fromkeys([*task.reported, "network/accuracy", "network/auroc", *RANKED, *others, "ndcg@10"])
     table = plain_table("score", "value", "95% interval", "chance", "ceiling")
     for name in filter(scores.__contains__, names):
-        limits = (figure(scores.get(f"{limit}/{name.rpartition('/')[2]}")) for limit in ("chance", "ceiling"))
+        score = name if name in task.reported else name.rpartition("/")[2]
+        limits = (figure(scores.get(f"{limit}/{score}")) for limit in ("chance", "ceiling"))
         table.add_row(name, figure(scores[name]) or "undefined", interval(scores, name), *limits)
     return table
 
@@ -65,7 +67,9 @@ def caveat_lines(facts: dict[str, bool]) -> list[str]:
     anonymous = (
         "Each image with no patient id counts as its own patient. If some share a patient, these scores flatter."
     )
-    return [synthetic] * facts["synthetic"] + [anonymous] * (not facts["patients_known"])
+    return [
+        line for line, holds in ((synthetic, facts["synthetic"]), (anonymous, not facts["patients_known"])) if holds
+    ]
 
 
 def write_json(values: dict[str, Any], path: str | Path) -> None:

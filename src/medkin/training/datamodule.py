@@ -2,25 +2,32 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import lightning as L
+import numpy as np
 import pandas as pd
 import torch
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from medkin.console import listing
 from medkin.data.catalogue import Catalogue, read_catalogue
+from medkin.data.datasets import catalogue_of_datasets
 from medkin.data.options import DataOptions
+from medkin.data.run_items import RunItems
 from medkin.data.splits import SPLITS, assign_splits
 from medkin.devices import CPU
 from medkin.errors import UserError
 from medkin.inference.inputs import Inputs
 from medkin.model.model import Model
+from medkin.tasks import Task
+from medkin.tasks.task import NONE
 from medkin.training.samplers import EvaluationBatches, TrainingBatches
 
-# Classes count as uneven once the largest is this many times the smallest.
-UNEVEN = 1.5
+DATASET_OPTIONS = (
+    *("task", "size", "intensity", "bit_depth", "denoise", "bias_correction"),
+    *("val_share", "test_share", "split_seed", "batch_size", "num_workers", "balance", "cache_dir"),
+)
 
 
 class DataModule(L.LightningDataModule):
@@ -28,18 +35,42 @@ class DataModule(L.LightningDataModule):
 
     Attributes:
         device: Where any denoising runs.
+        inherited: The record of what an earlier run saw, if this one starts from its weights.
     """
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
         self.options, self.device = DataOptions(**options), CPU
-        self.made: dict[tuple[int, str], Inputs] = {}
+        self.datasets: dict[str, Dataset] = {}
+        self.inherited: pd.DataFrame | None = None
+        self.made: dict[tuple[Model, str], Inputs] = {}
+
+    @classmethod
+    def from_datasets(  # type: ignore[override]
+        cls,
+        train_dataset: Dataset,
+        val_dataset: Dataset | None = None,
+        test_dataset: Dataset | None = None,
+        **options: Any,
+    ) -> Self:
+        """Each gives `(image, label)`, or a dict of `image`, `label` and any `patient`. Every sample is read once."""
+        if unused := sorted(set(options) - set(DATASET_OPTIONS)):
+            raise UserError(
+                f"`{unused[0]}` cannot take effect on a Dataset. Its options are {', '.join(DATASET_OPTIONS)}."
+            )
+        data = cls(**({} if val_dataset is not None or test_dataset is not None else {"test_share": 0}) | options)
+        given = zip(SPLITS, (train_dataset, val_dataset, test_dataset), strict=True)
+        data.datasets = {split: dataset for split, dataset in given if dataset is not None}
+        return data
 
     @cached_property
     def catalogue(self) -> Catalogue:
         """The items with their splits. Assign to it to train on a split made elsewhere."""
-        catalogue = read_catalogue(self.options, device=self.device)
-        split, notes = assign_splits(catalogue.items, self.options)
+        if self.datasets:
+            catalogue = catalogue_of_datasets(self.datasets, self.options, self.device)
+        else:
+            catalogue = read_catalogue(self.options, device=self.device)
+        split, notes = assign_splits(catalogue.items, catalogue.task, self.options)
         return replace(catalogue, items=catalogue.items.assign(split=split), notes=catalogue.notes + notes)
 
     def items(self, split: str) -> pd.DataFrame:
@@ -47,12 +78,18 @@ class DataModule(L.LightningDataModule):
         return items[items["split"] == split].reset_index(drop=True)
 
     def inputs(self, model: Model, split: str) -> Inputs:
-        if (id(model), split) not in self.made:
-            self.made[id(model), split] = Inputs(model, self.items(split), self.options)
-        return self.made[id(model), split]
+        if (model, split) not in self.made:
+            self.made[model, split] = Inputs(model, self.items(split), self.options)
+        return self.made[model, split]
 
-    def classes(self) -> list[str]:
-        return sorted(self.items("train")["label"].dropna().unique())
+    @property
+    def task(self) -> Task:
+        return self.catalogue.task.for_items(self.items("train"))
+
+    def run_items(self) -> RunItems:
+        """What the run's record holds."""
+        rows = RunItems.of(self.catalogue.items, tabled=bool(self.options.tables)).rows
+        return RunItems(pd.concat([rows, self.inherited], ignore_index=True))
 
     def require_held_out(self) -> None:
         """Refuse data on which no honest score could be had."""
@@ -74,27 +111,27 @@ class DataModule(L.LightningDataModule):
 
     def summary(self) -> list[str]:
         """The task and the size of each split, then each class that a split lacks."""
-        catalogue, classes = self.catalogue, self.classes()
-        kind = "a number" if catalogue.regression else f"{len(classes)} classes ({listing(classes, 6)})"
-        task = f"{catalogue.target}, {kind}" if classes or catalogue.regression else "none, as no item has a label"
-        sizes = {split: self.items(split) for split in SPLITS}
-        counts = [f"{name} {len(items):,} ({items['patient'].nunique():,} patients)" for name, items in sizes.items()]
-        lines = [f"Task: {task}{', scored per case' * catalogue.per_case}. Items: {', '.join(counts)}."]
-        everywhere = set(pd.concat(sizes.values())["label"].dropna())
-        for name, items in sizes.items():
-            if len(items) and (absent := sorted(everywhere - set(items["label"].dropna()))):
+        task, splits = self.task, {split: self.items(split) for split in SPLITS}
+        target = f"{task.target}, {task.describe()}" if task.outputs else "none, as no item has a label"
+        unit = ", scored per case" if self.catalogue.per_case else ""
+        sizes = [f"{name} {len(items):,} ({items['patient'].nunique():,} patients)" for name, items in splits.items()]
+        lines = [f"Task: {target}{unit}. Items: {', '.join(sizes)}."]
+        classes = {name: set(task.memberships(items)) - {NONE} for name, items in splits.items()}
+        for name, items in splits.items():
+            if len(items) and (absent := sorted(set(task.classes).union(*classes.values()) - classes[name])):
                 lines.append(f"The {name} split has no item of {listing(absent)}, so the class scores leave that out.")
-            if name != "train" and classes and items["group"].nunique() == 1:
+            if name != "train" and task.classes and items["group"].nunique() == 1:
                 lines.append(
                     f"The {name} split has one patient, who may not retrieve their own items, so its retrieval scores "
                     f"are 0. Raise --data.{name}_share, or give it another patient."
                 )
         return lines
 
-    def balances(self) -> bool:
-        counts = self.items("train")["label"].value_counts()
-        uneven = len(counts) > 1 and counts.max() > UNEVEN * counts.min()
-        return len(counts) > 1 and (uneven if self.options.balance is None else self.options.balance)
+    def balanced_strata(self) -> np.ndarray | None:
+        """The training items' strata, as codes, if training draws them equally often."""
+        items, asked = self.items("train"), self.options.balance
+        codes, names = pd.factorize(self.task.strata(items))
+        return codes if len(names) > 1 and (self.task.needs_balancing(items) if asked is None else asked) else None
 
     def loader(self, split: str, sampler: Sampler) -> DataLoader:
         assert self.trainer
@@ -104,9 +141,8 @@ class DataModule(L.LightningDataModule):
         return DataLoader(cast(Dataset, inputs), None, sampler=sampler, collate_fn=dict, **options)  # type: ignore[arg-type]
 
     def train_dataloader(self) -> DataLoader:
-        items = self.items("train")
-        labels = pd.factorize(items["label"])[0] if self.balances() else None
-        return self.loader("train", TrainingBatches(len(items), self.options.batch_size, torch.initial_seed(), labels))
+        count, strata = len(self.items("train")), self.balanced_strata()
+        return self.loader("train", TrainingBatches(count, self.options.batch_size, torch.initial_seed(), strata))
 
     def val_dataloader(self) -> DataLoader:
         return self.loader("val", EvaluationBatches(len(self.items("val")), self.options.batch_size))

@@ -1,28 +1,113 @@
-"""From a config's parts and a training split to a recipe."""
+"""From a config's parts and a training split to a model."""
 
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import pandas as pd
 
-from medkin.console import listing
+from medkin.console import listing, say
 from medkin.data.columns import fit_columns
+from medkin.data.items import shared_channels
+from medkin.data.record import shareable
+from medkin.data.run_items import digest_of_split
 from medkin.errors import UserError
-from medkin.model.checkpoint import shareable
-from medkin.model.parts import complete
+from medkin.inference.predictor import Predictor
+from medkin.io.channels import RGB, Channels
+from medkin.model.checkpoint import Checkpoint
+from medkin.model.model import is_trainable
+from medkin.model.parts import Spec, complete, modules_named
 from medkin.model.recipe import Recipe
 from medkin.retrieval import Ranking
 from medkin.training.datamodule import DataModule
+from medkin.training.warm_start import EarlierRun
 
 # A mask gives the label away when it is this much more often empty in one class than in another.
 TELLING_GAP = 0.5
 
 
-def choose_parts(design: dict[str, Any], channels: int) -> dict[str, Any]:
-    descriptors = [*design["descriptors"], *(design["colour_descriptors"] if channels == 3 else [])]
-    lists = {"backbones": design["backbones"], "descriptors": descriptors}
-    parts: dict[str, Any] = {name: [complete(spec) for spec in specs] for name, specs in lists.items()}
-    return parts | {name: design[name] and complete(design[name]) for name in ("region", "fusion", "classifier")}
+@dataclass(frozen=True)
+class Design:
+    """The arguments of `Classifier` that say what the model is made of."""
+
+    backbones: Sequence[Spec]
+    descriptors: Sequence[Spec]
+    colour_descriptors: Sequence[Spec]
+    region: Spec | None
+    fusion: Spec
+    classifier: Spec | None
+    measure: str
+    group_first: bool
+    late_fusion: bool
+    weights: str | None
+
+    def __post_init__(self) -> None:
+        if self.late_fusion and self.measure != "euclidean":
+            raise UserError(
+                f"A late fusion ranks by Euclidean distances, not by {self.measure}. Leave out --model.measure, or "
+                "pass --model.late_fusion false."
+            )
+
+    def parts(self, channels: Channels) -> dict[str, Any]:
+        descriptors = [*self.descriptors, *(self.colour_descriptors if channels == RGB else [])]
+        single = {"region": self.region, "fusion": self.fusion, "classifier": self.classifier}
+        return {
+            "backbones": [complete(spec) for spec in self.backbones],
+            "descriptors": [complete(spec) for spec in descriptors],
+            **{name: spec and complete(spec) for name, spec in single.items()},
+        }
+
+    def earlier_run(self) -> EarlierRun | None:
+        return EarlierRun.read(self.weights, modules_named(asdict(self))) if self.weights else None
+
+    def recipe(self, data: DataModule) -> Recipe:
+        catalogue, items, task = data.catalogue, data.items("train"), data.task
+        if items.empty:
+            raise UserError(
+                "No item is left for training. Mark some as train, or name no splits and let medkin make them."
+            )
+        items, channels = items.assign(label=task.strata(items)), shared_channels(items)
+        parts = self.parts(channels)
+        masked = bool(parts["descriptors"] and items["has_region"].notna().any())
+        if masked:
+            refuse_telling_masks(items)
+        elif not parts["descriptors"] and (data.options.mask_pattern or data.options.mask_column):
+            raise UserError(
+                "Only descriptors read masks, and this model has none. Give --model.descriptors, or leave out "
+                f"--data.{'mask_pattern' if data.options.mask_pattern else 'mask_column'}."
+            )
+        return Recipe(
+            parts=parts,
+            ranking=Ranking(self.measure, group_first=self.group_first and bool(task.classes)),
+            late_fusion=self.late_fusion,
+            data=shareable(asdict(catalogue.options)),
+            channels=channels,
+            task=task,
+            per_case=catalogue.per_case,
+            masked=masked,
+            columns=fit_columns(items),
+        )
+
+    def build(self, data: DataModule) -> Checkpoint:
+        """The model for this data, with its pretrained weights or an earlier run's."""
+        if earlier := self.earlier_run():
+            data.catalogue = earlier.without_leaks(data.catalogue)
+            data.inherited = earlier.inherited_rows(data.catalogue.items)
+        model = Predictor(self.recipe(data))
+        if (is_trainable(model) or self.classifier) and not model.task.can_be_learned():
+            found = f"only the class {model.classes[0]}" if model.classes else "no labels"
+            raise UserError(
+                f"The training items have {found}, and this model learns from two or more classes. Give labels by "
+                "class folders or --data.table, or use denception_descriptors.yaml, which needs none."
+            )
+        for line in mask_notes(model.recipe, data.catalogue.items):
+            say(line)
+        copied = earlier.copy_weights(model) if earlier else []
+        for backbone in model.backbones.values():
+            if backbone not in copied and callable(load := getattr(backbone, "load_weights", None)):
+                load()
+        synthetic = data.catalogue.synthetic or bool(earlier and earlier.checkpoint.synthetic)
+        return Checkpoint(model, {}, synthetic, digest_of_split(data.catalogue.items))
 
 
 def refuse_telling_masks(items: pd.DataFrame) -> None:
@@ -44,32 +129,3 @@ def mask_notes(recipe: Recipe, items: pd.DataFrame) -> list[str]:
             f"{empty.sum():,} items have an empty mask, and so nothing to describe: {listing(items['id'][empty], 3)}.",
         ]
     return notes
-
-
-def write_recipe(design: dict[str, Any], data: DataModule) -> Recipe:
-    catalogue, items = data.catalogue, data.items("train")
-    if items.empty:
-        raise UserError("No item is left for training. Mark some as train, or name no splits and let medkin make them.")
-    channels = int(items["channels"].max())
-    parts = choose_parts(design, channels)
-    masked = bool(parts["descriptors"] and items["has_region"].notna().any())
-    if masked:
-        refuse_telling_masks(items)
-    elif not parts["descriptors"] and (data.options.mask_pattern or data.options.mask_column):
-        raise UserError(
-            "Only descriptors read masks, and this model has none. Give --model.descriptors, or leave out "
-            f"--data.{'mask_pattern' if data.options.mask_pattern else 'mask_column'}."
-        )
-    return Recipe(
-        parts=parts,
-        ranking=Ranking(design["measure"], group_first=design["group_first"] and bool(data.classes())).to_dict(),
-        late_fusion=design["late_fusion"],
-        data=shareable(asdict(catalogue.options)),
-        channels=channels,
-        target=catalogue.target,
-        classes=data.classes(),
-        regression=catalogue.regression,
-        per_case=catalogue.per_case,
-        masked=masked,
-        columns=fit_columns(items),
-    )

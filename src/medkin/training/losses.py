@@ -5,12 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def supervised_contrastive(embeddings: Tensor, labels: Tensor, temperature: float = 0.1) -> Tensor:
+def supervised_contrastive(embeddings: Tensor, same: Tensor, temperature: float = 0.1) -> Tensor:
     """Khosla et al. 2020, equation 2, averaged over the items that have a classmate. A batch of one class gives 0.
 
-    Masks take the place of lists of pairs, whose lengths the host would have to wait for.
+    `same` is bool (B, B), and true for classmates. Masks take the place of lists of pairs, whose lengths the
+    host would have to wait for.
     """
-    itself, same = torch.eye(len(labels), dtype=torch.bool, device=labels.device), labels[:, None] == labels
+    itself = torch.eye(len(same), dtype=torch.bool, device=same.device)
     logits = F.normalize(embeddings) @ F.normalize(embeddings).T / temperature
     logits = logits - logits.detach().amax(1, keepdim=True)
     log_probabilities = logits - logits.masked_fill(itself, -1e4).logsumexp(1, keepdim=True)

@@ -2,25 +2,42 @@
 
 from itertools import combinations
 from statistics import NormalDist
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from medkin.console import say
 from medkin.data.cache.pictures import Pictures
 from medkin.data.cache.prepare import to_float
 from medkin.features import HOG
 from medkin.imaging.grey import to_grey
 from medkin.imaging.resize import resize
 from medkin.inference.inputs import batches
+from medkin.io.channels import Channels
+from medkin.model.recipe import Recipe
 
 ITEMS, FEWEST_A_CLASS, FOLDS, THUMBNAIL = 512, 16, 5, 16
 # Mirroring wrongly costs the target and not mirroring costs little, so the test is lenient.
 CHANCE, MARGIN = 0.01, 0.05
 
 
-def sides_tell_apart(items: pd.DataFrame, size: int, channels: int) -> tuple[str, str] | None:
+def choose_flips(flip: bool | Literal["auto"], items: pd.DataFrame, recipe: Recipe) -> bool:
+    """Whether to train on mirror images. It says what it finds."""
+    if not flip:
+        return False
+    told = sides_tell_apart(items.assign(label=recipe.task.strata(items)), recipe.options.size, recipe.channels)
+    if told:
+        outcome = "off" if flip == "auto" else "on, as --model.flip true asks, which hides that from the network"
+        say(f"Left and right tell {told[0]} from {told[1]} in the training images. Mirroring is {outcome}.")
+    elif flip == "auto":
+        say("Left and right do not tell the training images apart. Mirroring is on.")
+    return not (told and flip == "auto")
+
+
+def sides_tell_apart(items: pd.DataFrame, size: int, channels: Channels) -> tuple[str, str] | None:
     """Two classes that left and right tell apart, if there are any. A number is divided at its median.
 
     Coarse features of each training picture are split into the half that a mirror keeps and the half that it negates.

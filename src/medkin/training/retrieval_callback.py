@@ -10,12 +10,14 @@ import pandas as pd
 import torch
 
 from medkin.errors import UserError
-from medkin.evaluation.scores import LOGGED_MEASURES, K, retrieval_scores
-from medkin.inference.outputs import Outputs, embedded
+from medkin.evaluation.scores import DEPTH, LOGGED_MEASURES, retrieval_scores
+from medkin.evaluation.sides import embedded
+from medkin.inference.outputs import Outputs
 from medkin.retrieval import Ranking
 from medkin.training.collector import Collector
+from medkin.training.loggers import log_scores
 
-REQUIRED, OPTIONAL = ("embeddings", "labels", "ids"), ("patients", "copies", "cases", "answers")
+REQUIRED, OPTIONAL = ("embeddings", "labels", "ids"), ("patients", "copies", "cases", "predictions")
 
 
 def _copy_codes(copies: Any) -> np.ndarray:
@@ -27,16 +29,17 @@ def _copy_codes(copies: Any) -> np.ndarray:
 class RetrievalCallback(L.Callback):
     """Logs `val/MEASURE/precision@K`, with recall, chance and ceiling. Each item queries the other patients' items.
 
-    `validation_step` returns a dict of `embeddings`, `labels` and `ids`, or those three in that order. The dict may add
-    `patients`; `copies`, a code that copies of one picture share, and that is missing, empty or negative for none;
-    `cases`, to score each case's mean embedding; and `answers`, class probabilities whose group ranks first.
+    `validation_step` returns a dict of `embeddings`, `labels` and `ids`, or those three in that order. Several labels
+    an item are (B, L) of 0 and 1. The dict may add `patients`; `copies`, a code that copies of one picture share, and
+    that is missing, empty or negative for none; `cases`, to score each case's mean embedding; and `predictions`, class
+    probabilities whose group ranks first.
 
     Args:
         measures: The measures to rank by.
         k: How many hits to score.
     """
 
-    def __init__(self, measures: Sequence[str] = LOGGED_MEASURES, k: int = K) -> None:
+    def __init__(self, measures: Sequence[str] = LOGGED_MEASURES, k: int = DEPTH) -> None:
         self.measures, self.k = [Ranking(measure).measure for measure in measures], k
         self.collectors: dict[int, Collector] = defaultdict(Collector)
 
@@ -47,7 +50,7 @@ class RetrievalCallback(L.Callback):
             outputs = dict(zip(REQUIRED, outputs, strict=True))
         if not (isinstance(outputs, Mapping) and all(name in outputs for name in REQUIRED)):
             raise UserError("RetrievalCallback needs validation_step to return embeddings, labels and ids, as a dict.")
-        if not trainer.sanity_checking:
+        if not trainer.sanity_checking and outputs["labels"] is not None:
             columns = {name: outputs.get(name) for name in (*REQUIRED, *OPTIONAL)}
             if columns["copies"] is not None:
                 columns["copies"] = _copy_codes(columns["copies"])
@@ -57,19 +60,23 @@ class RetrievalCallback(L.Callback):
         for loader, collector in sorted(self.collectors.items()):
             if found := collector.drain():
                 scores = self.scores(found, module.device)
-                module.log_dict({f"val{loader or ''}/{name}": value for name, value in scores.items()})
+                log_scores(module, {f"val{loader or ''}/{name}": value for name, value in scores.items()})
 
     def scores(self, found: dict[str, np.ndarray], device: torch.device) -> dict[str, float]:
-        ids, answers = found["ids"], found.get("answers")
+        ids, predictions = found["ids"], found.get("predictions")
         items = pd.DataFrame(
-            {"label": found["labels"], "patient": found.get("patients", ids), "case": found.get("cases", ids)}
+            {"row": range(len(ids)), "patient": found.get("patients", ids), "case": found.get("cases", ids)}
         )
         if "copies" in found:
             items["copy"] = found["copies"]
         outputs = Outputs(
-            items, torch.from_numpy(found["embeddings"]), None if answers is None else torch.from_numpy(answers)
+            items, torch.from_numpy(found["embeddings"]), None if predictions is None else torch.from_numpy(predictions)
         )
         outputs = outputs.by_case() if "cases" in found else outputs
-        rankings = [Ranking(measure, group_first=answers is not None) for measure in self.measures]
-        scores = retrieval_scores(*embedded(outputs, outputs, device), rankings, self.k)
+        rankings = [Ranking(measure, group_first=predictions is not None) for measure in self.measures]
+        labels = found["labels"]
+        labels = (labels[:, 0] if labels.shape[1:] == (1,) else labels)[outputs.items["row"].to_numpy()]
+        relevance = torch.tensor(labels == 1 if labels.ndim == 2 else pd.factorize(labels)[0], device=device)
+        side = embedded(outputs, outputs, None, device)[0]._replace(labels=relevance)
+        scores = retrieval_scores(side, side, rankings, self.k)
         return {name: value for name, value in scores.items() if "/" in name}

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import lightning as L
+from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from medkin.console import say
+from medkin.distributed import on_first_process
 from medkin.model.checkpoint import write_contents
-from medkin.training.schedule import SETTLED, share_done
+from medkin.training.schedule import SETTLED, fraction_done
 
 BEST, LAST = "best.ckpt", "last.ckpt"
 
@@ -20,7 +22,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         write_contents(checkpoint, path)
 
 
-class KeepCheckpoints(L.Callback):
+class KeepCheckpoints(Checkpoint):
     """Writes the latest epoch, and the one with the best `val/selection`. Of equals, the later is kept.
 
     The contest starts afresh for the last quarter of the run. Before it the learning rate is high and the score jumps
@@ -32,10 +34,14 @@ class KeepCheckpoints(L.Callback):
     def __init__(self) -> None:
         self.best = (False, -math.inf)
 
+    @property
+    def best_model_path(self) -> str:
+        return str(self.folder / BEST)
+
     def on_validation_end(self, trainer: L.Trainer, module: L.LightningModule) -> None:
         if trainer.sanity_checking:
             return
-        settled = share_done(trainer, trainer.current_epoch + 1) > SETTLED
+        settled = fraction_done(trainer, trainer.current_epoch + 1) > SETTLED
         if (entry := (settled, float(trainer.callback_metrics["val/selection"]))) >= self.best:
             self.best = entry
             trainer.save_checkpoint(self.folder / BEST, weights_only=False)
@@ -45,6 +51,10 @@ class KeepCheckpoints(L.Callback):
         if not sys.stdout.isatty():
             shown = ", ".join(f"{name} {value:.3f}" for name, value in trainer.progress_bar_metrics.items())
             say(f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}: {shown}")
+
+    def on_fit_end(self, trainer: L.Trainer, module: L.LightningModule) -> None:
+        if not on_first_process((self.folder / BEST).exists):  # No epoch was validated.
+            trainer.save_checkpoint(self.folder / BEST, weights_only=False)
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.best}

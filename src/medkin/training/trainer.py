@@ -1,7 +1,6 @@
 """A Lightning Trainer with medkin's defaults, and its processes."""
 
 import logging
-import os
 import sys
 import warnings
 from typing import Any
@@ -10,7 +9,7 @@ import lightning as L
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint
-from lightning.pytorch.plugins import CheckpointIO, ClusterEnvironment
+from lightning.pytorch.plugins import CheckpointIO, ClusterEnvironment, TorchSyncBatchNorm
 
 from medkin.console import say
 from medkin.devices import devices_line
@@ -77,20 +76,39 @@ def make_trainer(options: dict[str, Any]) -> L.Trainer:
             environment.validate_settings(trainer.num_devices, trainer.num_nodes)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"Check the --trainer.* options: {error}") from error
-    if trainer.world_size < srun_tasks() and "LOCAL_WORLD_SIZE" not in os.environ:
+    if trainer.world_size < srun_tasks():
         raise UserError(f"srun started {srun_tasks()} tasks, and each needs a device. Leave out --trainer.devices.")
     return trainer
+
+
+def synchronise_batch_norm(trainer: L.Trainer, model: torch.nn.Module, needed: bool) -> None:
+    """With timm's converter. torch's, which Lightning uses, drops the activation in timm's `BatchNormAct2d`."""
+    strategy = trainer.strategy
+    on_cuda = strategy.root_device.type == "cuda"
+    # `Trainer(sync_batchnorm=True)` leaves no public trace.
+    if asked := isinstance(getattr(strategy, "_layer_sync", None), TorchSyncBatchNorm):
+        if not on_cuda:
+            raise UserError("--trainer.sync_batchnorm works only on CUDA. Leave it out.")
+        strategy._layer_sync = None  # type: ignore[attr-defined]
+    if on_cuda and (asked or needed):
+        from timm.layers import convert_sync_batchnorm
+
+        convert_sync_batchnorm(model)
+
+
+def say_why_stopped(trainer: L.Trainer) -> None:
+    if not trainer.should_stop or trainer.current_epoch == trainer.max_epochs:
+        return
+    watchers = [one for one in trainer.early_stopping_callbacks if one.wait_count >= one.patience]
+    cause = f", as {watchers[0].monitor} had stopped improving" if watchers else ""
+    planned = f" of {trainer.max_epochs}" if (trainer.max_epochs or -1) > 0 else ""
+    say(f"Early stopping ended the run after epoch {trainer.current_epoch}{planned}{cause}.")
 
 
 def announce_devices(trainer: L.Trainer, precision: str) -> None:
     device, gpus = trainer.strategy.root_device, torch.cuda.device_count()
     say(devices_line(device, precision, trainer.num_devices, trainer.num_nodes))
-    if (
-        device.type == "cuda"
-        and srun_tasks() > 1
-        and trainer.num_devices < gpus
-        and "LOCAL_WORLD_SIZE" not in os.environ
-    ):
+    if device.type == "cuda" and srun_tasks() > 1 and trainer.num_devices < gpus:
         say(f"Each task uses one GPU. To use them all, give SLURM --ntasks-per-node={gpus}.")
 
 

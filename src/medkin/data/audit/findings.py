@@ -6,11 +6,12 @@ from typing import Any
 import pandas as pd
 
 from medkin.data.audit.shortcuts import find_shortcuts
+from medkin.tasks import Task
 
 NO_SPLIT, NO_LABEL = "unassigned", "(no label)"
 
 
-def audit(items: pd.DataFrame) -> dict[str, Any]:
+def audit(items: pd.DataFrame, task: Task) -> dict[str, Any]:
     """The findings, as plain JSON values.
 
     `items` has the columns id, source, label, patient, split, pixels, copy, format, stored_channels, width and height.

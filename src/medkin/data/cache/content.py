@@ -35,8 +35,8 @@ def stamp(source: Source) -> str:
 
 
 def content(source: Source) -> str:
-    # A BraTS case's name tells its edition, and so what its segmentation's values mean.
-    marks: list[object] = [source.kind, source.kind == "brats" and source.id, [len(files) for files in source.files]]
+    # A case's name may tell its reader what its segmentation's values mean.
+    marks: list[object] = [source.kind, source.channels and source.id, [len(files) for files in source.files]]
     marks += [bool(source.segmentation), len(source.masks)]
     for path in files_of(source):
         try:

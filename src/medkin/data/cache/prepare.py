@@ -11,19 +11,21 @@ from medkin.data.audit.sketch import sketch
 from medkin.data.options import DataOptions
 from medkin.imaging.resize import resize, resize_mask
 from medkin.io.decode import decode
-from medkin.io.source import Source
+from medkin.io.source import Decoded, Source
+from medkin.model.recipe import PREPROCESSING
 
 # 16 bits hold every 8-bit value exactly, as 65535 is 255 × 257.
 WHITE = 65535
-PREPARATION = ("size", "intensity", "denoise", "bias_correction")
+# A source's items as uint16 (S, C, size, size), a mask being one more channel, and plain facts about them.
+Prepared = tuple[np.ndarray, dict[str, Any]]
 
 
-def preparation(options: DataOptions) -> dict[str, Any]:
+def preprocessing(options: DataOptions) -> dict[str, Any]:
     """The options that change every prepared picture. `bit_depth` changes only some, and is part of their keys."""
-    return {name: getattr(options, name) for name in PREPARATION}
+    return {name: getattr(options, name) for name in PREPROCESSING}
 
 
-def quantise(pixels: Tensor) -> np.ndarray:
+def to_uint16(pixels: Tensor) -> np.ndarray:
     scaled = pixels.numpy() * np.float32(WHITE)
     scaled += 0.5
     return scaled.astype(np.uint16, order="C")
@@ -52,11 +54,11 @@ def enhance(pixels: Tensor, options: DataOptions, device: torch.device) -> Tenso
     return pixels
 
 
-def prepare(
-    source: Source, options: DataOptions, bit_depth: int, device: torch.device
-) -> tuple[np.ndarray, dict[str, Any]]:
-    """The source's items as uint16 (S, C, size, size), a mask being one more channel, and plain facts about them."""
-    decoded = decode(source, options.intensity, bit_depth)
+def prepare(source: Source, options: DataOptions, bit_depth: int, device: torch.device) -> Prepared:
+    return prepare_decoded(decode(source, options.intensity, bit_depth), options, device)
+
+
+def prepare_decoded(decoded: Decoded, options: DataOptions, device: torch.device) -> Prepared:
     planes = enhance(resize(decoded.pixels, options.size), options, device)
     has_region = None
     if decoded.mask is not None:
@@ -65,12 +67,13 @@ def prepare(
     _, channels, height, width = decoded.pixels.shape
     facts = {
         "slice": decoded.slices,
-        "tumour": decoded.tumour,
+        "source_label": decoded.labels,
         "has_region": has_region,
-        "pixels": [pixel_digest(quantise(picture)) for picture in decoded.pixels],
+        "pixels": [pixel_digest(to_uint16(picture)) for picture in decoded.pixels],
         "sketch": sketch(decoded.pixels),
         "frame": decoded.frames,
         "depth": decoded.depth,
-        "traits": [channels, decoded.format, decoded.stored_channels, width, height],
+        "channels": channels,
+        "file": [decoded.format, decoded.stored_channels, width, height],
     }
-    return quantise(planes), facts
+    return to_uint16(planes), facts

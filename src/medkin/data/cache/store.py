@@ -23,8 +23,7 @@ from medkin.errors import UserError
 from medkin.user import digest
 
 # Raise this when decoding or a descriptor changes its numbers, so that nothing stale is read.
-CACHE_VERSION = 2
-SCRATCH = "medkin-scratch-"
+CACHE_VERSION = 3
 LOCKS = 256
 # A shard of this age has reached the disk, so a power cut can no longer leave it full of zeros.
 ON_DISK_SECONDS = 60
@@ -130,7 +129,7 @@ class Store:
                 f"The cache in {self.folder.parent} needs about {needed / 1e6:,.0f} MB and {free / 1e6:,.0f} MB are "
                 "free. Free some space, or set --data.cache_dir."
             )
-        if (needed >= 1e6 or self.kind == "images") and not self.folder.parent.name.startswith(SCRATCH):
+        if needed >= 1e6 or self.kind == "images":
             say(f"Caching {self.kind} in {self.folder.parent}: about {math.ceil(needed / 1e6):,} MB{self.caveat}.")
 
     def fill_chunk(self, slot: int, places: list[int], keys: Sequence[str], compute: Compute) -> Iterator[None]:

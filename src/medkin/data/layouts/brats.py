@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from medkin.data.layouts.folders import is_hidden
+from medkin.io.brats import MODALITIES
 from medkin.io.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, stem
 from medkin.io.source import Source
 
@@ -86,4 +87,6 @@ def _case(name: str, path: Path, files: tuple[tuple[Path, ...], ...], segmentati
     aliases: tuple[str, ...] = ()
     if match := re.fullmatch(r"(BraTS2021_)?(\d{5})", name, re.I):
         aliases = (match[2] if match[1] else f"BraTS2021_{name}",)
-    return Source(name, "brats", path, files, segmentation, label=grade, patient=patient, aliases=aliases)
+    return Source(
+        name, "brats", path, files, segmentation, label=grade, patient=patient, aliases=aliases, channels=MODALITIES
+    )

@@ -27,6 +27,7 @@ from medkin.data.tables.table_set import TableSet
 from medkin.data.tables.targets import Target, family, find_target, headers_for
 from medkin.errors import UserError
 from medkin.io.source import Source
+from medkin.tasks import Task, task_class
 
 
 @dataclass
@@ -36,14 +37,12 @@ class Labelling:
     Attributes:
         items: The given columns, and `label`, `value`, `patient`, `split`, `column:<name>` for each input column,
             and `has_row`, which is false where there are tables and none names the item.
-        target: The target's name, for display.
         per_case: Whether the target labels whole volumes, not their slices.
         notes: What the user should know, a line each.
     """
 
     items: pd.DataFrame
-    target: str
-    regression: bool
+    task: Task
     per_case: bool
     notes: list[str]
 
@@ -89,7 +88,7 @@ class Annotations:
             )
 
     def label(self, items: pd.DataFrame) -> Labelling:
-        """Annotate `items`, which has the columns `id`, `source` and `tumour`."""
+        """Annotate `items`, which has the columns `id`, `source` and `source_label`."""
         target = self._target
         items = items.reset_index(drop=True)
         places: list[Place] = [
@@ -105,7 +104,7 @@ class Annotations:
             return pd.Series(found, dtype=object)
 
         answers = (
-            items["tumour"].map(target.tumour_labels).astype(object)
+            items["source_label"].map(target.tumour_labels).astype(object)
             if target.values is None
             else look_up(target.values)
         )
@@ -141,7 +140,8 @@ class Annotations:
             if chosen.any()
         ]
         items = items.assign(has_row=has_row)[kept].reset_index(drop=True)
-        return Labelling(items, target.name, target.regression, per_case, self._notes + notes + patient_notes(items))
+        task = task_class("regression" if target.regression else "classification")(target.name)
+        return Labelling(items, task, per_case, self._notes + notes + patient_notes(items))
 
     def _lacks(self, message: str) -> None:
         if self._strict:

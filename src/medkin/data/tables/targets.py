@@ -10,9 +10,9 @@ from medkin.data.tables.join import Column, Joined, Values, find_columns, gather
 from medkin.data.tables.label_map import LabelMap
 from medkin.data.tables.table import Table, plain
 from medkin.errors import UserError
+from medkin.io.brats import TUMOUR_LABELS
 from medkin.io.source import Source
 
-TUMOUR_LABELS = {True: "tumour", False: "no tumour"}
 # BraTS renames its columns from year to year.
 HEADERS = {
     "mgmt": ("mgmt", "mgmtvalue"),
@@ -38,7 +38,7 @@ class Target:
     regression: bool = False
     columns: list[Column] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    tumour_labels: dict[bool, str] = field(default_factory=dict)
+    tumour_labels: dict[str, str] = field(default_factory=dict)
 
 
 def family(name: str) -> str:
@@ -66,9 +66,7 @@ def find_target(
         if not brats:
             return None
         new = label_map.rename(TUMOUR_LABELS.values())
-        return Target(
-            "tumour", None, tumour_labels={shown: new[old] for shown, old in TUMOUR_LABELS.items() if new[old]}
-        )
+        return Target("tumour", None, tumour_labels={old: new[old] for old in new if new[old]})
     if not name or (plain(name) == ("grade" if brats else "label") and folders and not options.label_column):
         if options.task == "regression" and folders:
             raise UserError(

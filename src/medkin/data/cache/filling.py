@@ -1,0 +1,156 @@
+"""Preparing sources' items, into the cache or for one use."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from medkin.console import progress
+from medkin.data.cache.content import content_keys
+from medkin.data.cache.depth import SharedDepth, share_depth
+from medkin.data.cache.prepare import Prepared, prepare, preprocessing
+from medkin.data.cache.store import Entry, Store
+from medkin.data.items import CACHED, READ
+from medkin.data.options import DataOptions
+from medkin.data.paths import path_text
+from medkin.data.threads import in_threads
+from medkin.errors import UserError
+from medkin.io.channels import channel_names
+from medkin.io.source import Depth, Source
+from medkin.user import cache_folder, digest
+
+# From a source and its prepared planes to what is kept in memory of each of its items.
+Keep = Callable[[Source, np.ndarray], Sequence[Any]]
+
+
+class Filled(NamedTuple):
+    """A source's facts, as JSON, and where an item's pixels are, from its position and its number of channels."""
+
+    facts: str
+    place: Callable[[int, int], tuple[Any, ...]]
+
+
+class ReadItems(NamedTuple):
+    """`unreadable` says why each source that is left out could not be read."""
+
+    items: pd.DataFrame
+    unreadable: dict[str, str]
+    depth: SharedDepth
+
+
+def item_id(source: Source, number: int | None) -> str:
+    return source.id if number is None else f"{source.id}/{number}"
+
+
+def planes_in(source: Source) -> int:
+    """About how many planes a source will fill, from its header alone. A picture is taken to be grey."""
+    first = source.files[0] if source.files else ()
+    slices = len(first)
+    if slices == 1 and first[0].name.lower().endswith((".nii", ".nii.gz")):
+        import nibabel
+
+        with suppress(Exception):  # Decoding names a broken file.
+            slices = nibabel.load(first[0]).shape[2]  # type: ignore[attr-defined]
+    return slices * (max(1, len(source.channels)) + bool(source.masks))
+
+
+def item_table(sources: Sequence[Source], filled: Sequence[Filled | None], last: Sequence[str]) -> pd.DataFrame:
+    def rows() -> Iterator[tuple[Any, ...]]:
+        for i, (source, one) in enumerate(zip(sources, filled, strict=True)):
+            if one is None:
+                continue
+            facts = json.loads(one.facts)
+            path, channels = path_text(source.path), channel_names(facts["channels"], source.channels)
+            for n, pixels in enumerate(facts["pixels"]):
+                number, label, has_region, frame = (
+                    facts[name] and facts[name][n] for name in ("slice", "source_label", "has_region", "frame")
+                )
+                name = item_id(source, number)
+                # Blank pictures are alike without being copies of each other.
+                digests = (pixels, facts["sketch"][n], frame) if pixels else (digest(name)[:24], None, None)
+                origin = (name, i, source.id, path, number, label, has_region)
+                yield (*origin, *digests, channels, *facts["file"], *one.place(n, len(channels)))
+
+    return pd.DataFrame(rows(), columns=[*READ, *last]).astype({"slice": "Int64"})
+
+
+def in_cache(entry: Entry, key: str, size: int, masked: bool = False) -> Filled:
+    def place(n: int, channels: int) -> tuple[str, str, int]:
+        return f"{key}/{n}", entry.shard, entry.offset + n * (channels + masked) * 2 * size**2
+
+    return Filled(entry.facts, place)
+
+
+def in_memory(facts: dict[str, Any], kept: Sequence[Any]) -> Filled:
+    return Filled(json.dumps(facts), lambda n, _: (kept[n],))
+
+
+class Reader:
+    """Reads sources at the bit depth that they share, noting those that cannot be read."""
+
+    def __init__(self, sources: list[Source], options: DataOptions, device: torch.device) -> None:
+        self.sources, self.options, self.device = sources, options, device
+        self.unreadable: dict[str, str] = {}
+        self.plane_bytes = 2 * options.size**2
+        self.flat = all(source.kind == "picture" for source in sources)
+
+    def into_cache(self) -> ReadItems:
+        """Prepare what the cache lacks."""
+        sources, cache = self.sources, cache_folder(self.options.cache_dir)
+        own_keys, caveat = content_keys(sources, cache), ", or three times that in colour" if self.flat else ""
+        store = Store(cache, "images", preprocessing(self.options), caveat)
+
+        def fill(chosen: Sequence[int], bit_depth: int) -> Iterator[Filled | None]:
+            keys = [digest(own_keys[i], bit_depth) if bit_depth else own_keys[i] for i in chosen]
+            entries = store.fill(
+                keys,
+                lambda places: self._prepare_all([chosen[place] for place in places], bit_depth),
+                512 if self.flat else 8,
+                "Preparing images",
+                lambda place: self.plane_bytes * planes_in(sources[chosen[place]]),
+            )
+            for i, key, entry in zip(chosen, keys, entries, strict=True):
+                source = sources[i]
+                # Of several copies of one broken file, the fill tries only one.
+                if entry is None and source.id not in self.unreadable and self._prepare(bit_depth, i):
+                    self.unreadable[source.id] = f"{source.path} changed while it was read. Run the command again."
+                yield entry and in_cache(entry, key, self.options.size, bool(source.masks))
+
+        return self._read(fill, list(CACHED))
+
+    def into_memory(self, keep: Keep) -> ReadItems:
+        """Prepare every source, and write nothing."""
+
+        def fill(chosen: Sequence[int], bit_depth: int) -> Iterator[Filled | None]:
+            results = progress(self._prepare_all(chosen, bit_depth), "Reading", len(chosen))
+            for i, prepared in zip(chosen, results, strict=True):
+                yield prepared and in_memory(prepared[1], keep(self.sources[i], prepared[0]))
+
+        return self._read(fill, ["kept"])
+
+    def _read(self, fill: Callable[[Sequence[int], int], Iterator[Filled | None]], last: list[str]) -> ReadItems:
+        # Each file is first read at its own depth, which gives it the same digest in any data set.
+        filled = list(fill(range(len(self.sources)), 0))
+        depths = [Depth(*bits) if one and (bits := json.loads(one.facts)["depth"]) else None for one in filled]
+        depth = share_depth(self.sources, depths, self.options.bit_depth)
+        if depth.bits and depth.redo:
+            for i, again in zip(depth.redo, fill(depth.redo, depth.bits), strict=True):
+                first = filled[i]
+                filled[i] = again._replace(facts=first.facts) if again and first else None
+        return ReadItems(item_table(self.sources, filled, last), self.unreadable, depth)
+
+    def _prepare_all(self, chosen: Sequence[int], bit_depth: int) -> Iterator[Prepared | None]:
+        together = max(1, min(16, 2**21 // self.plane_bytes)) if self.flat else 1
+        return in_threads(partial(self._prepare, bit_depth), chosen, together)
+
+    def _prepare(self, bit_depth: int, i: int) -> Prepared | None:
+        try:
+            return prepare(self.sources[i], self.options, bit_depth, self.device)
+        except UserError as error:
+            self.unreadable[self.sources[i].id] = str(error)
+            return None

@@ -1,0 +1,115 @@
+"""The items of a user's own `Dataset`s."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from xxhash import xxh3_128_hexdigest
+
+from medkin.console import progress
+from medkin.data.cache.filling import Filled, in_cache, item_table
+from medkin.data.cache.prepare import prepare_decoded, preprocessing
+from medkin.data.cache.store import Store
+from medkin.data.catalogue import Catalogue, copy_notes, name_patients
+from medkin.data.items import CACHED
+from medkin.data.options import DataOptions
+from medkin.data.patients import patient_notes
+from medkin.data.threads import in_threads
+from medkin.errors import UserError
+from medkin.io.in_memory import as_pixels
+from medkin.io.source import Decoded, Source
+from medkin.tasks import Task, task_class
+from medkin.tasks.multilabel import MultiLabel, join_labels
+from medkin.user import cache_folder, digest
+
+SAMPLES_AT_ONCE = 128
+
+
+class Sample(NamedTuple):
+    image: Any
+    label: Any = None
+    patient: Any = None
+
+
+def samples_of(dataset: Any) -> Iterator[Sample]:
+    for i in range(len(dataset)):
+        sample = dataset[i]
+        if isinstance(sample, Mapping) and "image" in sample:
+            yield Sample(*map(sample.get, Sample._fields))
+        elif isinstance(sample, tuple | list) and len(sample) == 2:
+            yield Sample(*sample)
+        else:
+            raise UserError("A Dataset must give (image, label), or a dict of `image`, `label` and any `patient`.")
+
+
+def plain_value(value: Any) -> Any:
+    """A number, text or a list of numbers."""
+    return value.squeeze().tolist() if isinstance(value, Tensor | np.ndarray | np.generic) else value
+
+
+def read_labels(labels: list[Any], names: list[str], kind: str | None) -> tuple[Task, list[Any]]:
+    """The task, and each label as the items hold it. `names` are the classes' by position, if the data set has any."""
+    known = [label for label in labels if label is not None and label == label]
+    if known and isinstance(known[0], list | tuple):
+        names = names or [str(i) for i in range(len(known[0]))]
+        values = np.array([[np.nan] * len(names) if label is None else label for label in labels], float)
+        if values.shape[1] != len(names) or not np.isin(values[np.isfinite(values)], (0, 1)).all():
+            raise UserError(f"Give each item's labels as {len(names)} values: 1, 0, or NaN for unknown.")
+        every = np.array(names, object)
+        texts = [None if np.isnan(row).all() else join_labels(every[row == 1], every[np.isnan(row)]) for row in values]
+        return MultiLabel(classes=tuple(names)), texts
+    floats = any(isinstance(label, float) for label in known) and not set(known) <= {0, 1}
+    chosen = task_class(kind or ("regression" if floats else "classification"))
+    if chosen.column == "value":
+        return chosen(), labels
+
+    def name(label: Any) -> str:
+        if isinstance(label, str) or label != int(label):
+            return str(label)
+        if label < 0:
+            raise UserError(f"A Dataset gives the class {label}. Count from 0, and give None for no label.")
+        return names[int(label)] if label < len(names) else str(int(label))
+
+    # Classes keep the order of their numbers, which is not that of their names.
+    classes = {label: name(label) for label in sorted(set(known))}
+    return chosen(classes=tuple(classes.values())), [classes.get(label) for label in labels]
+
+
+def catalogue_of_datasets(datasets: Mapping[str, Any], options: DataOptions, device: torch.device) -> Catalogue:
+    """Each split's samples, read once into the cache."""
+    store = Store(cache_folder(options.cache_dir), "images", preprocessing(options))
+    sources, labels, patients = [], [], []
+    filled: list[Filled] = []
+
+    def cache(images: list[Tensor]) -> Iterator[Filled]:
+        keys = [digest(image.shape, xxh3_128_hexdigest(image.numpy().tobytes())) for image in images]
+
+        def prepare(i: int) -> Any:
+            return prepare_decoded(Decoded(images[i][None], None, "memory", len(images[i])), options, device)
+
+        entries = store.fill(keys, lambda places: in_threads(prepare, places), SAMPLES_AT_ONCE, "Preparing images")
+        return (in_cache(entry, key, options.size) for entry, key in zip(entries, keys, strict=True) if entry)
+
+    for split, dataset in datasets.items():
+        waiting: list[Tensor] = []
+        for i, sample in enumerate(progress(samples_of(dataset), f"Reading {split}", len(dataset))):
+            sources.append(Source(f"{split}/{i}", "picture", Path(f"{split}/{i}"), (), split=split))
+            labels.append(plain_value(sample.label))
+            patients.append(None if sample.patient is None else str(plain_value(sample.patient)))
+            waiting.append(as_pixels(sample.image, options.intensity, options.bit_depth).cpu())
+            if len(waiting) == SAMPLES_AT_ONCE or i == len(dataset) - 1:
+                filled += cache(waiting)
+                waiting = []
+    if not sources:
+        raise UserError("The Dataset is empty. Give one with images.")
+
+    task, truth = read_labels(labels, list(map(str, getattr(datasets["train"], "classes", []))), options.task)
+    items = item_table(sources, filled, list(CACHED)).assign(label=None, value=np.nan, has_row=True)
+    items = items.assign(patient=np.array(patients, object), split=[source.split for source in sources])
+    items[task.column] = np.array(truth, items[task.column].dtype)
+    notes = patient_notes(items)
+    items = name_patients(items)
+    return Catalogue(options, items, task, notes=notes + copy_notes(items))

@@ -1,0 +1,62 @@
+"""The table of items: one row a picture, or a slice of a volume."""
+
+import pandas as pd
+
+from medkin.errors import UserError
+from medkin.io.channels import GREY, RGB, Channels, channel_names, is_picture
+
+# What is known of an item once it has been read.
+READ = {
+    "id": "Stable and unique: its source's id, and for a slice its number.",
+    "source": "Its source's position in the catalogue's `sources`.",
+    "case": "Its source's id, which the slices of a volume share.",
+    "path": "The file or folder that, given as a query, reads as its source.",
+    "slice": "Its place in its volume, if it has one.",
+    "source_label": "The class that its source's own segmentation gives it, if any.",
+    "has_region": "Whether its mask holds anything. Missing where it has no mask.",
+    "pixels": "A digest of its decoded pixels, alike in any file format.",
+    "sketch": "A few numbers that outlast re-encoding and resizing.",
+    "frame": "A digest of a DICOM frame's stored values, alike in its series and alone.",
+    "channels": "The names of its channels, as a tuple.",
+    "format": "Its file's format.",
+    "stored_channels": "The channels in its file, which is 3 for grey saved as RGB.",
+    "width": "Its own width in pixels.",
+    "height": "Its own height in pixels.",
+}
+# Where a data set's prepared pixels are. A query has `kept` in their place: whatever was kept of it in memory.
+CACHED = {
+    "key": "A digest of its files and masks, under which its features are cached.",
+    "shard": "The cache's file that holds it.",
+    "offset": "Its first byte there.",
+}
+# What tables, folders and the other items tell of it.
+ANNOTATED = {
+    "label": "The truth as text, for a task whose `column` this is.",
+    "value": "The truth as a number, likewise.",
+    "split": "train, val, test or excluded. Missing where it has none.",
+    "has_row": "False where there are tables and none names it.",
+    "patient": "Where none is known, its own picture's or volume's id, which its copies share.",
+    "known_patient": "Whether `patient` is a real one.",
+    "copy": "Shared by the copies of one picture.",
+    "group": "Shared by the patients that copies tie together, who count as one.",
+}
+# With this in front, each of `--data.columns` is a column too, of text.
+COLUMN_PREFIX = "column:"
+
+
+def shared_channels(items: pd.DataFrame) -> Channels:
+    """The channels of a model for these items. Grey pictures among colour ones become colour."""
+    found = set(items["channels"])
+    return RGB if found == {GREY, RGB} else items["channels"].iloc[0]
+
+
+def require_channels(own: Channels, wanted: Channels, name: object) -> None:
+    """Refuse an item that a model of the `wanted` channels cannot read. Channels with no names fit by their number."""
+    unnamed = (
+        channel_names(len(own)) in (own, wanted) and len(own) == len(wanted) and not is_picture(channel_names(len(own)))
+    )
+    if not (own == wanted or unnamed or (is_picture(own) and is_picture(wanted))):
+        raise UserError(
+            f"{name} has the channels {', '.join(own)}, but the model's images have {', '.join(wanted)}. "
+            "Keep images of different kinds apart."
+        )

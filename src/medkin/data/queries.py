@@ -1,0 +1,54 @@
+"""Files, cases or folders that are read for one use. Nothing of them is written anywhere."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from medkin.data.cache.filling import Keep, Reader, ReadItems
+from medkin.data.catalogue import Catalogue, build_catalogue
+from medkin.data.layouts.scan import scan
+from medkin.data.options import DataOptions
+from medkin.data.paths import path_text
+from medkin.data.phantoms import is_synthetic
+from medkin.devices import CPU
+from medkin.errors import UserError
+from medkin.io.source import Source
+
+Paths = str | Path | Iterable[str | Path]
+
+
+def read_queries(
+    paths: Paths,
+    options: DataOptions,
+    table: str | None = None,
+    device: torch.device = CPU,
+    keep: Keep = lambda _, planes: list(planes),
+) -> Catalogue:
+    """The items in the order given. By default their prepared pixels are what is `kept`."""
+    places = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | Path) else paths)]
+    if not places:
+        raise UserError("No paths were given. Name a file, a case or a folder.")
+    found = scan(places[0], options.mask_pattern)
+    for place in places[1:]:
+        more = scan(place, options.mask_pattern)
+        found.sources.extend(more.sources)
+        found.unreadable.update(more.unreadable)
+    if len({source.id for source in found.sources}) < len(found.sources):
+        found = replace(found, sources=[replace(source, id=path_text(source.path)) for source in found.sources])
+    own = replace(options, root=str(places[0]), table=table, classes=None, skip_unreadable=False)
+
+    def read(sources: list[Source]) -> ReadItems:
+        return Reader(sources, own, device).into_memory(keep)
+
+    return build_catalogue(found, own, read, strict=False, synthetic=is_synthetic(places[0].absolute()), remedy="")
+
+
+def with_pixels(queries: Catalogue, items: pd.DataFrame) -> pd.DataFrame:
+    """A few of the queries' items, read again so that their prepared pixels are `kept`."""
+    places = items["source"].unique()
+    reader = Reader([queries.sources[i] for i in places], queries.options, CPU)
+    again = reader.into_memory(lambda _, planes: list(planes)).items.drop_duplicates("id").set_index("id")
+    return items.assign(kept=again["kept"].loc[items["id"]].to_numpy())

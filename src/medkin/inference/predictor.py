@@ -1,0 +1,92 @@
+"""The model as a program uses it: on paths, PIL images, arrays and tensors."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any, cast
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from medkin.data.cache.prepare import enhance
+from medkin.data.items import require_channels
+from medkin.data.queries import Paths
+from medkin.data.record import options_of
+from medkin.devices import default_device
+from medkin.errors import UserError
+from medkin.imaging.grey import to_grey
+from medkin.imaging.resize import resize
+from medkin.inference.infer import with_predictions
+from medkin.inference.outputs import Outputs
+from medkin.inference.queries import infer_queries
+from medkin.io.channels import channel_names
+from medkin.io.in_memory import Picture, as_pixels
+from medkin.model.checkpoint import read_checkpoint
+from medkin.model.model import Model, float32_inference
+
+Images = Paths | Picture | Iterable[Picture]
+
+
+class Predictor(Model):
+    """A `Model` that also prepares its own inputs, just as its training items were prepared."""
+
+    @property
+    def classes(self) -> list[str]:
+        """The name of each of `predict`'s probabilities."""
+        return list(self.task.classes)
+
+    def embed(self, paths: Images, table: str | None = None) -> Tensor:
+        """float32 (N, D) on the CPU: a row for each picture, and for each slice of a volume, in the order given.
+
+        Args:
+            paths: One or several paths or PIL images, or an array or tensor (B, C, H, W) in [0, 1], of any size.
+            table: The paths' table, for a model that reads columns or masks.
+        """
+        return infer_images(self, paths, table).embeddings
+
+    def predict(self, paths: Images, table: str | None = None) -> Tensor:
+        """float32 (N, K): for each row of `embed`, the probability of each of `classes`, or a regression's number."""
+        if (predictions := infer_images(self, paths, table).predictions) is None:
+            raise UserError("This model was fitted without labels, so it predicts nothing. Use `embed`.")
+        return predictions
+
+
+def infer_images(model: Model, images: Images, table: str | None = None) -> Outputs:
+    given: Any = images
+    if not (isinstance(images, Tensor) or getattr(images, "ndim", 1) > 1):
+        given = list(images) if isinstance(images, Iterable) and not isinstance(images, str) else [images]
+    if isinstance(given, list) and all(isinstance(one, str | Path) for one in given):
+        return infer_queries(model, given, table)[1]
+    if table:
+        raise UserError("A table describes files. Give paths, or leave it out.")
+
+    options, channels, embeddings = options_of(model.recipe), model.recipe.channels, []
+
+    def prepared(picture: Picture, axes: str) -> Tensor:
+        pixels = as_pixels(picture, options.intensity, options.bit_depth, axes)
+        pixels = pixels if pixels.ndim == 4 else pixels[None]
+        require_channels(channel_names(pixels.shape[1]), channels, f"An image of shape {tuple(pixels.shape[1:])}")
+        return with_model_channels(enhance(resize(pixels, options.size), options, model.device), len(channels))
+
+    with float32_inference(model):
+        for start in range(0, max(1, len(given)), options.batch_size):
+            some = given[start : start + options.batch_size]
+            parts = [prepared(one, "CHW") for one in some] if isinstance(some, list) else [prepared(some, "BCHW")]
+            embeddings.append(model(torch.cat([part.to(model.device) for part in parts])).float().cpu())
+    names = [f"image {i}" for i in range(len(given))]
+    return with_predictions(model, pd.DataFrame({"id": names}), torch.cat(embeddings))
+
+
+def with_model_channels(pixels: Tensor, count: int) -> Tensor:
+    return to_grey(pixels) if pixels.shape[1] > count else pixels.expand(-1, count, -1, -1)
+
+
+def load_model(ckpt: str | Path, plugins: Collection[str] = (), device: torch.device | str | None = None) -> Predictor:
+    """The model in a checkpoint, ready to embed and predict. It needs no config, training data or network.
+
+    Args:
+        ckpt: A best.ckpt or last.ckpt, or an index's model.ckpt.
+        plugins: The modules of your own whose classes the checkpoint may name.
+        device: By default, CUDA if there is a GPU.
+    """
+    return cast(Predictor, read_checkpoint(ckpt, plugins, Predictor).model.to(device or default_device()))

@@ -1,0 +1,63 @@
+"""Embedding files as they are read, so that no pixels pile up in memory or go to the disk."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from medkin.data.cache.pictures import with_channels
+from medkin.data.cache.prepare import to_float
+from medkin.data.catalogue import Catalogue
+from medkin.data.items import require_channels
+from medkin.data.queries import Paths, read_queries
+from medkin.data.record import options_of
+from medkin.inference.infer import fuse, with_predictions
+from medkin.inference.inputs import table_inputs
+from medkin.inference.outputs import Outputs
+from medkin.io.channels import channel_names
+from medkin.io.source import Source
+from medkin.model.model import Model, float32_inference
+from medkin.networks.fusion import Features
+
+
+class BranchStream:
+    """Takes sources' prepared planes, and runs the model's branches whenever it has a batch."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.batch_size, self.count = model, options_of(model.recipe).batch_size, 0
+        self.waiting: list[tuple[np.ndarray, np.ndarray]] = []
+        self.done: list[Features] = []
+
+    def add(self, source: Source, planes: np.ndarray) -> Sequence[int]:
+        """Returns the rows that the source's items will have in `features`."""
+        own, wanted = planes.shape[1] - bool(source.masks), self.model.recipe.channels
+        require_channels(channel_names(own, source.channels), wanted, source.path)
+        # A source with no mask is refused later, if the model needs one and the source proves to be an item.
+        self.waiting += zip(with_channels(planes[:, :own], len(wanted)), planes[:, -1:] > 0, strict=True)
+        while len(self.waiting) >= self.batch_size:
+            self.run_batch()
+        self.count += len(planes)
+        return range(self.count - len(planes), self.count)
+
+    def run_batch(self) -> None:
+        model, batch, self.waiting = self.model, self.waiting[: self.batch_size], self.waiting[self.batch_size :]
+        pixels, masks = (torch.from_numpy(np.stack(part)).to(model.device) for part in zip(*batch, strict=True))
+        with float32_inference(model):
+            images = to_float(pixels)
+            fixed = {
+                name: model.extract(name, images, masks if model.recipe.masked else None) for name in model.extractors()
+            }
+            self.done.append({name: values.cpu() for name, values in model.branches(images, fixed).items()})
+
+    def features(self, rows: list[int]) -> Features:
+        if self.waiting:
+            self.run_batch()
+        return {name: torch.cat([part[name] for part in self.done])[rows] for name in self.done[0]}
+
+
+def infer_queries(model: Model, paths: Paths, table: str | None = None) -> tuple[Catalogue, Outputs]:
+    """The items of some files, cases or folders, and the model's outputs for them."""
+    stream = BranchStream(model)
+    queries = read_queries(paths, options_of(model.recipe), table, model.device, stream.add)
+    features = table_inputs(queries.items, model.recipe) | stream.features(queries.items["kept"].tolist())
+    return queries, with_predictions(model, queries.items, fuse(model, features))

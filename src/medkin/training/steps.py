@@ -1,0 +1,78 @@
+"""The first and last steps of a run: fitting the parts before the network, and those after it."""
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from medkin.data.cache.pictures import Pictures
+from medkin.data.cache.prepare import to_float
+from medkin.data.options import DataOptions
+from medkin.evaluation.queries import sample_rows
+from medkin.evaluation.scores import score_model
+from medkin.evaluation.sides import embedded
+from medkin.inference.infer import embed_items, fuse, over_batches, with_predictions
+from medkin.inference.inputs import Inputs
+from medkin.inference.outputs import Outputs
+from medkin.model.model import Model
+from medkin.model.vote import NeighbourVote
+from medkin.retrieval import fit_blocks
+
+# Palettes, scalers and the vote settle before these many items, and their cost then stops growing.
+PICTURES_TO_FIT, ITEMS_TO_FIT = 256, 20_000
+
+
+def fit_before(model: Model, items: pd.DataFrame, options: DataOptions) -> None:
+    """Fit the descriptors, then the fusion, on the training items."""
+    targets = model.task.encode(items).to(model.device)
+    if model.head:
+        model.head.fit(targets)
+    for part in model.descriptors.parts:
+        if hasattr(part, "fit"):
+            rows = sample_rows(len(items), PICTURES_TO_FIT)
+            images = to_float(Pictures(items, options.size, model.recipe.channels).images(rows).to(model.device))
+            planes = model.descriptors.planes(images)
+            part.fit(planes, targets[rows].repeat_interleave(len(planes) // len(images), 0))
+    if hasattr(model.fusion, "fit"):
+        rows = sample_rows(len(items), ITEMS_TO_FIT)
+        fixed = {name: values.to(model.device) for name, values in Inputs(model, items, options).fixed(rows).items()}
+        model.fusion.fit(model.branches(None, fixed), targets[rows])
+
+
+def fit_heads(model: Model, items: pd.DataFrame, embeddings: Tensor) -> None:
+    task, targets = model.task, model.task.encode(items)
+    if model.recipe.late_fusion:
+        outputs = Outputs(items, embeddings)
+        training = embedded(outputs, outputs, task if task.outputs else None)[0]
+        blocks = fit_blocks(training, list(model.widths.values()))
+        model.blocks = torch.tensor(blocks, dtype=torch.float64, device=model.device)
+    if isinstance(model.classifier, NeighbourVote):
+        rows = sample_rows(len(items), ITEMS_TO_FIT)
+        embeddings, targets = embeddings[rows], task.perfect_predictions(targets[rows])
+    if model.classifier:
+        model.classifier.fit(embeddings.to(model.device), targets.to(model.device))
+
+
+def fit_after(model: Model, training: Inputs, validation: Inputs | None) -> dict[str, float]:
+    """Fit the final head and ranking, and choose the fusion's setting. Returns each setting's validation score."""
+    model.finished.fill_(True)
+    has_heads = model.classifier or model.recipe.late_fusion
+    choices = model.fusion.choices() if model.task.outputs else {}
+    if not choices or validation is None:
+        if has_heads:
+            fit_heads(model, training.items, embed_items(model, training))
+        return {}
+
+    # The branches run once; only the fusion and the heads run again for each setting.
+    held_out = over_batches(model, validation, model.branches)
+    learned = over_batches(model, training, model.branches) if has_heads else None
+
+    def adopt(name: str) -> float:
+        model.fusion.choice.copy_(choices[name])
+        if learned:
+            fit_heads(model, training.items, fuse(model, learned))
+        outputs = with_predictions(model, validation.items, fuse(model, held_out))
+        return model.task.selection_score(score_model(model, outputs, final=False))
+
+    tried = {name: adopt(name) for name in choices}
+    adopt(max(tried, key=lambda name: tried[name]))
+    return tried
