@@ -19,16 +19,16 @@ def picture(name, root="/data/set", **known):
 
 
 def case(name, **known):
-    return Source(name, "brats", Path("/data", name), (), patient=name, **known)
+    return Source(name, "case", Path("/data", name), (), layout="brats", patient=name, **known)
 
 
 def items_of(sources):
     """A case has slice 3, without tumour, and slice 4, with."""
     rows = []
     for i, source in enumerate(sources):
-        slices = [(f"{source.id}/3", i, False), (f"{source.id}/4", i, True)]
+        slices = [(f"{source.id}/3", i, "no tumour"), (f"{source.id}/4", i, "tumour")]
         rows += [(source.id, i, None)] if source.kind == "picture" else slices
-    return pd.DataFrame(rows, columns=["id", "source", "tumour"])
+    return pd.DataFrame(rows, columns=["id", "source", "source_label"])
 
 
 def values(labelling, column="label"):
@@ -150,7 +150,11 @@ def test_worksheets_are_tables_and_a_cover_sheet_is_passed_over(label, tmp_path)
         ("id,label\na.png,1\n", {}, "'a.png' is ambiguous.*x/a.png and y/a.png"),
         ("id,label\nb,1\nx/b.png,2\n", {}, "disagree.*row 2.*row 3"),
         ("x/a.png,1\nx/b.png,2\n", {}, "Add a header row"),
-        ("id,label\nb,Effusion|Edema\n", {}, r"row 2, column label: 'Effusion\|Edema' holds several"),
+        (
+            "id,label\nb,Effusion|Edema\n",
+            {"task": "classification"},
+            r"row 2, column label: 'Effusion\|Edema' holds several",
+        ),
         ('id,label\nb,"Effusion, Edema"\nx/a,Edema\n', {}, "holds several"),
         ("id,split\nb,fold1\n", {}, "'fold1' is not a split"),
         ("id,mask\nb,gone.png\n", {}, "'gone.png' is not a file"),
@@ -180,7 +184,9 @@ def test_mistakes_are_refused_before_any_item_exists(tmp_path, table, options, m
 def test_new_data_may_lack_what_a_checkpoint_names(label):
     options = {"target": "survival", "patient_pattern": r"(\d)", "split_column": "fold"}
     result = label(["a.png"], strict=False, **options)
-    assert result.regression and values(result, "value") == [None] and noted(result, "--data.target survival")
+    assert (
+        result.task.column == "value" and values(result, "value") == [None] and noted(result, "--data.target survival")
+    )
 
 
 def test_spellings_of_one_label_or_patient_are_merged_aloud(label):
@@ -209,7 +215,9 @@ def test_classes_leave_out_other_labels_and_keep_the_unlabelled(label):
     ],
 )
 def test_numbers_are_told_from_class_codes(label, header, cells, regression):
-    assert label(*column_of(header, cells), target=header).regression == regression
+    assert label(*column_of(header, cells), target=header).task.kind == (
+        "regression" if regression else "classification"
+    )
 
 
 @pytest.mark.parametrize(
@@ -229,7 +237,9 @@ def test_numbers_as_each_country_writes_them(label, cells, separator):
 
 def test_censored_survival_is_not_a_death(label):
     result = label(*column_of("Survival_days", ["289", "ALIVE (361 days later)", "NA"]), target="survival")
-    assert result.regression and values(result, "value") == [289, None, None] and values(result) == [None] * 3
+    assert (
+        result.task.column == "value" and values(result, "value") == [289, None, None] and values(result) == [None] * 3
+    )
     assert noted(result, "Censored")
 
 
@@ -260,7 +270,7 @@ def test_masks_lie_under_the_root_or_beside_the_table_and_are_never_samples(tmp_
 def test_brats_targets(label):
     cases = [case("BraTS2021_00002", label="HGG", aliases=("00002",)), case("BraTS2021_00003", label="LGG")]
     tumour, grade = label(cases), label(cases, target="grade")
-    assert (tumour.target, tumour.per_case, values(tumour)) == ("tumour", False, ["no tumour", "tumour"] * 2)
+    assert (tumour.task.target, tumour.per_case, values(tumour)) == ("tumour", False, ["no tumour", "tumour"] * 2)
     assert (grade.per_case, values(grade)) == (True, ["HGG", "HGG", "LGG", "LGG"])
     for number in ("00002", "2"):
         assert values(label(cases, f"BraTS21ID,MGMT_value\n{number},1\n", target="mgmt")) == ["1", "1", None, None]

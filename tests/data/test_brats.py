@@ -36,7 +36,7 @@ def test_each_edition_from_above_and_alone(tmp_path, above, name, suffixes, exte
     for root in (tmp_path, folder):
         found = scan(root)
         (source,) = found.sources
-        assert (source.id, source.kind, source.path, source.split) == (name, "brats", folder, None)
+        assert (source.id, source.kind, source.path, source.split) == (name, "case", folder, None)
         assert (source.files, source.segmentation) == (tuple((path,) for path in modalities), segmentation)
         assert (source.label, source.patient, source.aliases) == (label, patient or name, aliases)
         assert found.passed_over == {"other files": 2, "hidden files": 1, "folders inside cases": 1}
@@ -55,7 +55,7 @@ def test_a_case_stays_a_case_whatever_it_lacks(tmp_path, kept):
     (folder := tmp_path / "BraTS2021_00002").mkdir()
     case(folder, folder.name, kept)
     (source,) = scan(tmp_path).sources
-    assert (source.kind, [bool(files) for files in source.files]) == ("brats", [suffix in kept for suffix in OLD[:4]])
+    assert (source.kind, [bool(files) for files in source.files]) == ("case", [suffix in kept for suffix in OLD[:4]])
 
 
 def test_cases_in_one_folder_keep_their_own_files(tmp_path):

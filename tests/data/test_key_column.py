@@ -32,7 +32,9 @@ def join(tmp_path, monkeypatch):
             pd.DataFrame(table).to_csv(path, index=False)
         sources = [Source(f"{n}.png", "picture", Path(f"/set/{n}.png"), (), patient=patient(n)) for n in files]
         annotations = Annotations(DataOptions(table=paths, **options), sources, strict)
-        items = pd.DataFrame({"id": [source.id for source in sources], "source": range(len(files)), "tumour": None})
+        items = pd.DataFrame(
+            {"id": [source.id for source in sources], "source": range(len(files)), "source_label": None}
+        )
         result = annotations.label(items)
         found = {n: label for n, label in zip(files, result.items["label"], strict=True) if label}
         return found, annotations.mistyped, " ".join(result.notes)

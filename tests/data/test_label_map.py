@@ -21,9 +21,11 @@ def label(tmp_path):
             options["table"] = str(tmp_path / "t.csv")
             table = {"file": [source.id for source in sources[:-1]], options.get("target", "label"): names}
             pd.DataFrame(table).to_csv(options["table"], index=False)
-        items = pd.DataFrame({"id": [source.id for source in sources], "source": range(len(sources)), "tumour": None})
+        items = pd.DataFrame(
+            {"id": [source.id for source in sources], "source": range(len(sources)), "source_label": None}
+        )
         result = Annotations(DataOptions(**options), sources, strict).label(items)
-        *values, unlisted = (None if pd.isna(v) else v for v in result.items["value" if result.regression else "label"])
+        *values, unlisted = (None if pd.isna(v) else v for v in result.items[result.task.column])
         assert unlisted is None
         return values
 
@@ -58,7 +60,7 @@ def test_labels_merge_and_are_chosen_by_their_keys(label, origin):
 def test_two_rows_may_spell_a_label_differently_but_patients_stay_apart(tmp_path):
     (tmp_path / "t.csv").write_text("file,label,patient\na,Lung Opacity,1-2\na,lung_opacity,1-2\nb,x,1_2\n")
     sources = [Source(name, "picture", Path("/", name), ()) for name in "ab"]
-    items = pd.DataFrame({"id": ["a", "b"], "source": [0, 1], "tumour": None})
+    items = pd.DataFrame({"id": ["a", "b"], "source": [0, 1], "source_label": None})
     items = Annotations(DataOptions(table=str(tmp_path / "t.csv")), sources).label(items).items
     assert (items["label"].tolist(), items["patient"].tolist()) == (["Lung Opacity", "x"], ["1-2", "1_2"])
 
@@ -98,6 +100,8 @@ def test_one_label_cannot_have_two_new_names(label):
 
 
 def test_the_labels_of_segmentations_are_renamed():
-    items = pd.DataFrame({"id": ["c/1", "c/2"], "source": 0, "tumour": [False, True]})
-    annotations = Annotations(DataOptions(label_map={"no_tumour": "healthy"}), [Source("c", "brats", Path("/c"), ())])
+    items = pd.DataFrame({"id": ["c/1", "c/2"], "source": 0, "source_label": ["no tumour", "tumour"]})
+    annotations = Annotations(
+        DataOptions(label_map={"no_tumour": "healthy"}), [Source("c", "case", Path("/c"), (), layout="brats")]
+    )
     assert annotations.label(items).items["label"].tolist() == ["healthy", "tumour"]

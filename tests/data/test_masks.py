@@ -280,7 +280,7 @@ def test_a_tables_mask_brings_its_further_lesions(write):
     (root / "t.csv").write_text("file,mask\nx.png,x_roi.png\ny.png,x_roi_3.png\nelsewhere.png,x_roi_4.png\n")
     annotations = Annotations(DataOptions(str(root), str(root / "t.csv")), scan(root, exclude=["*_4.png"]).sources)
     sources = annotations.sources
-    result = annotations.label(pd.DataFrame({"id": [s.id for s in sources], "source": range(6), "tumour": None}))
+    result = annotations.label(pd.DataFrame({"id": [s.id for s in sources], "source": range(6), "source_label": None}))
     assert result.items["id"].tolist() == ["x.png", "y.png"]
     assert masks([sources[0], sources[-1]]) == {
         "x.png": ["x_roi.png", "x_roi_1.png", "x_roi_2.png"],

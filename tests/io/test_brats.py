@@ -7,6 +7,7 @@ import torch
 
 from medkin.data.layouts.scan import scan
 from medkin.errors import UserError
+from medkin.io.brats import TUMOUR_LABELS
 from medkin.io.decode import decode
 
 OLD, NEW = ("_t1", "_t1ce", "_t2", "_flair", "_seg"), ("-t1n", "-t1c", "-t2w", "-t2f", "-seg")
@@ -49,7 +50,7 @@ def test_gain_type_orientation_and_rounded_affines_change_nothing(write_case, wr
     write_nifti(folder / f"{folder.name}_t2.nii.gz", head[2] * np.int16(160), "LAS", shift=1e-3)
     write_nifti(folder / f"{folder.name}_seg.nii.gz", head[4].astype(np.uint8), "PIR")
     torch.testing.assert_close(decode_only(folder).pixels, expected.pixels)
-    assert decode_only(folder).tumour == expected.tumour
+    assert decode_only(folder).labels == expected.labels
 
 
 def test_each_modality_keeps_its_own_background_and_a_spike_sways_little(write_case, decode_only, head):
@@ -75,11 +76,11 @@ def test_the_crop_is_square_in_millimetres_and_ignores_the_segmentation(write_ca
     [("Brats18_2013_11_1", OLD, True), ("BraTS-GLI-02405-100", NEW, False), ("BraTS-PED-00001-000", NEW, True)],
 )
 def test_tumour_follows_the_edition(write_case, decode_only, name, suffixes, four):
-    assert decode_only(write_case(name, suffixes)).tumour == [False, True, True, True, four, False]
+    assert decode_only(write_case(name, suffixes)).labels == [TUMOUR_LABELS[shown] for shown in (0, 1, 1, 1, four, 0)]
 
 
 def test_a_case_with_no_segmentation_has_no_labels(write_case, decode_only):
-    assert decode_only(write_case(suffixes=OLD[:4])).tumour is None
+    assert decode_only(write_case(suffixes=OLD[:4])).labels is None
 
 
 def test_the_decathlon_file_starts_with_flair(tmp_path, write_case, write_nifti, decode_only, head):
@@ -87,7 +88,7 @@ def test_the_decathlon_file_starts_with_flair(tmp_path, write_case, write_nifti,
     write_nifti(tmp_path / "task" / "labelsTr" / "BRATS_001.nii.gz", head[4], "RAS")
     decoded, expected = decode_only(tmp_path / "task"), decode_only(write_case())
     torch.testing.assert_close(decoded.pixels, expected.pixels)
-    assert decoded.tumour == expected.tumour
+    assert decoded.labels == expected.labels
 
 
 def test_rsna_series_of_any_plane_and_length_meet_on_one_grid(tmp_path, write_case, write_series, decode_only, head):
@@ -97,7 +98,7 @@ def test_rsna_series_of_any_plane_and_length_meet_on_one_grid(tmp_path, write_ca
     write_series(folder / "T2w", head[2, :7].repeat(2, 0)[:-1], "axial", spacing=(0.5, 1, 1))
     write_series(folder / "FLAIR", head[3], "sagittal")
     decoded, expected = decode_only(tmp_path), decode_only(write_case())
-    assert (decoded.slices, decoded.format, decoded.tumour) == (expected.slices, "dicom", None)
+    assert (decoded.slices, decoded.format, decoded.labels) == (expected.slices, "dicom", None)
     torch.testing.assert_close(decoded.pixels, expected.pixels, atol=1e-4, rtol=0)
 
     write_series(folder / "FLAIR", head[3] * 0, "sagittal")
@@ -136,6 +137,6 @@ def test_real_cases_keep_the_slices_that_the_peer_counts(shared):
     for source in scan(shared / "brats2018").sources:
         decoded = decode(source)
         slices[split[source.id]] += len(decoded.slices)
-        assert 0 < sum(decoded.tumour) < len(decoded.slices)
+        assert 0 < decoded.labels.count("tumour") < len(decoded.slices)
         assert (decoded.pixels == 1).sum() < 0.001 * decoded.pixels.count_nonzero()
     assert (slices["train"], slices["test"]) == (434, 174)

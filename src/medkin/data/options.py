@@ -1,10 +1,10 @@
 """The `--data.*` options."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from medkin.errors import UserError
 from medkin.io.source import Intensity
+from medkin.tasks import task_class
 
 MAX_SIZE = 4096
 # The options that name files. They may name patients too, so no checkpoint holds them.
@@ -16,14 +16,14 @@ class DataOptions:
     """Where the images are, how they are labelled and split, and how they are prepared.
 
     Args:
-        root: Class folders, any tree of images, or BraTS cases. Without it, `fit` trains on generated phantoms.
+        root: Class folders, any tree of images, or cases of several volumes. Without it, `fit` trains on phantoms.
         table: One or more CSV or Excel files of labels, patients, splits or masks.
         include: Patterns of paths under the root, such as 'seg/*', which alone are samples, whatever their names.
         exclude: Patterns of paths under the root that are never samples.
-        target: What to predict: tumour, grade, mgmt, resection, survival or a table's column. By default, the label
-            column, else the class folders, else for BraTS whether a slice shows tumour.
-        task: Whether the target is a class or a number. By default, many distinct numbers make it a number.
-        classes: Keep only these classes.
+        target: What to predict: a table's column, or several columns of 0 and 1, as in '[Edema, Effusion]'. By
+            default, the label column, else what the cases' segmentations show, else the class folders.
+        task: The kind of target: classification, multilabel or regression. By default it is judged from the cells.
+        classes: Keep only these classes or, where an item has several labels, learn only these.
         label_map: New names for label cells and class folders, as in '{covid19: COVID}'. null means no label.
         columns: Table columns, such as age, that join the fusion as one more branch.
         id_column: The table's column that names the files or cases. By default it is judged from the cells.
@@ -54,8 +54,8 @@ class DataOptions:
     table: list[str] | str | None = None
     include: list[str] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
-    target: str | None = None
-    task: Literal["classification", "regression"] | None = None
+    target: list[str] | str | None = None
+    task: str | None = None
     classes: list[str] | None = None
     label_map: dict[str, str | None] = field(default_factory=dict)
     columns: list[str] = field(default_factory=list)
@@ -93,6 +93,18 @@ class DataOptions:
         for name, (fits, remedy) in limits.items():
             if not fits:
                 raise UserError(f"--data.{name} cannot be {getattr(self, name)}. Give a value {remedy}.")
+        if self.task:
+            task_class(self.task)
+        if isinstance(self.target, list) and len(self.target) < 2:
+            self.target = self.target[0] if self.target else None
+        if isinstance(self.target, list) and self.label_column:
+            raise UserError("--data.label_column names one column, and --data.target several. Drop one of the two.")
+
+    @property
+    def targets(self) -> list[str]:
+        """The names that the user gives the target, of which `label_column` comes first."""
+        names = self.label_column or self.target or []
+        return [names] if isinstance(names, str) else list(names)
 
     @property
     def tables(self) -> list[str]:

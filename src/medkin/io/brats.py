@@ -10,13 +10,12 @@ import torch
 from medkin.errors import UserError
 from medkin.io.formats import DICOM_SUFFIXES, reading
 from medkin.io.intensity import Stored
-from medkin.io.nifti import read_volumes
 from medkin.io.readers import read, read_masks
 from medkin.io.source import Decoded, Source
 from medkin.io.volume import Volume, filled_slices, square_pixels
 
 MODALITIES = ("T1", "T1ce", "T2", "FLAIR")
-TUMOUR_LABELS = {True: "tumour", False: "no tumour"}
+TUMOUR_LABELS = ("no tumour", "tumour")
 # Standard deviations below and above the brain's mean that span the scale. Enhancing tumour lies far above.
 BELOW, ABOVE = 4, 8
 DARKEST_BRAIN = 1 / 255
@@ -41,7 +40,7 @@ def read_case(source: Source) -> Decoded:
 
     labels = None
     if source.segmentation:
-        labels = [TUMOUR_LABELS[shown] for shown in _tumour(source.segmentation, source, grid)[kept]]
+        labels = [TUMOUR_LABELS[shown] for shown in _tumour(source.segmentation, source, grid)[kept].tolist()]
     mask = None
     if source.masks:
         region = np.zeros((len(kept), 1, *size), bool)
@@ -55,10 +54,10 @@ def read_case(source: Source) -> Decoded:
 def _modalities(source: Source) -> tuple[list[Volume], str]:
     """T1, T1ce, T2 and FLAIR on one axial grid, and their format."""
     if len(source.files) == 1:
-        stacked = read_volumes(source.files[0][0])
+        stacked = _nifti(source.files[0][0])
         if len(stacked) != 4:
             raise UserError(f"it holds {len(stacked)} of the 4 volumes FLAIR, T1, T1ce and T2; replace or remove it")
-        flair, *others = [_volume(stored).axial() for stored in stacked]
+        flair, *others = stacked
         return [*others, flair], "nifti"
     if missing := [name for name, files in zip(MODALITIES, source.files, strict=True) if not files]:
         raise UserError(f"case {source.id} has no {' or '.join(missing)}; add it or remove the case")
@@ -77,9 +76,15 @@ def _volume(stored: Stored) -> Volume:
     return Volume(values, stored.affine)
 
 
+def _nifti(path: Path) -> list[Volume]:
+    from medkin.io.nifti import read_volumes  # Every scan imports this module, and few need nibabel.
+
+    return [_volume(stored).axial() for stored in read_volumes(path)]
+
+
 def _axial(path: Path, t1: Volume | None = None) -> Volume:
     with reading(path):
-        volume = _volume(read_volumes(path)[0]).axial()
+        volume = _nifti(path)[0]
         if t1:
             volume.check_grid(t1, "the case's T1")
         return volume

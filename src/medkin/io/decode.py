@@ -13,6 +13,7 @@ from medkin.io.formats import reading
 from medkin.io.intensity import Stored, at_depth, bits_for, depth_of, to_unit
 from medkin.io.readers import read, read_masks
 from medkin.io.source import Decoded, Intensity, Source
+from medkin.io.volume import Volume, filled_slices, square_pixels
 
 
 def load_image(path: str | Path, intensity: Intensity = "viewer", bit_depth: int | None = None) -> Tensor:
@@ -37,10 +38,8 @@ def decode(source: Source, intensity: Intensity = "viewer", bit_depth: int = 0) 
     """A source's items, at `bit_depth` or, with 0, their own. Any failure is a UserError that names the file."""
     _check(intensity)
     with reading(source.path):
-        if source.kind == "brats":
-            from medkin.io.brats import read_case
-
-            return read_case(source)
+        if source.reader:
+            return source.reader(source)
         stored, format = read(source.files[0], intensity)
         if depth := depth_of(stored, intensity):
             stored = at_depth(stored, bits_for(depth, bit_depth))
@@ -55,10 +54,6 @@ def decode(source: Source, intensity: Intensity = "viewer", bit_depth: int = 0) 
 
 
 def _sliced(stored: Stored, affine: np.ndarray, format: str, masks: tuple[Path, ...]) -> Decoded:
-    from nibabel import aff2axcodes
-
-    from medkin.io.volume import Volume, filled_slices, square_pixels
-
     volume = Volume(stored.values, affine).axial()
     kept = filled_slices((volume.values != volume.values.min()).any(-1))
     pixels = square_pixels(_channels_first(volume.values[kept]), volume.spacing)
@@ -66,7 +61,7 @@ def _sliced(stored: Stored, affine: np.ndarray, format: str, masks: tuple[Path, 
     if masks:
         mask = square_pixels(_channels_first(read_masks(masks, volume.values.shape, volume)[kept]), volume.spacing)
     # Frames stay whole only where they were axial, and may have been stacked from the head down.
-    step = {"S": 1, "I": -1}.get(aff2axcodes(affine)[2])
+    step = {"S": 1, "I": -1}.get(Volume(stored.values, affine).axes[2])
     frames = np.array(stored.frames[::step])[kept].tolist() if stored.frames and step else None
     return Decoded(pixels, kept.tolist(), format, stored.channels, mask, frames=frames)
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +12,7 @@ from medkin.io.formats import reading, sniff
 from medkin.io.intensity import Stored, to_unit
 from medkin.io.raster import read_raster
 from medkin.io.source import Intensity
-
-if TYPE_CHECKING:
-    from medkin.io.volume import Volume
+from medkin.io.volume import Volume
 
 
 def read(paths: Sequence[Path], intensity: Intensity, placed: bool = True) -> tuple[Stored, str]:
@@ -40,19 +37,17 @@ def read(paths: Sequence[Path], intensity: Intensity, placed: bool = True) -> tu
     return read_raster(path, format), format
 
 
-def read_masks(paths: Sequence[Path], shape: tuple[int, ...], grid: "Volume | None" = None) -> np.ndarray:
+def read_masks(paths: Sequence[Path], shape: tuple[int, ...], grid: Volume | None = None) -> np.ndarray:
     """bool (S, H, W, 1), true wherever any file is not black. Each must have its image's shape and, if any, grid."""
     return reduce(np.logical_or, (_read_mask(path, shape, grid) for path in paths))
 
 
-def _read_mask(path: Path, shape: tuple[int, ...], grid: "Volume | None") -> np.ndarray:
+def _read_mask(path: Path, shape: tuple[int, ...], grid: Volume | None) -> np.ndarray:
     with reading(path):
         stored, format = read([path], "minmax")
         shown = to_unit(replace(stored, white=stored.white or 1), "viewer").max(-1, keepdims=True)
         mask = shown > (shown.max() / 2 if format == "jpeg" else 0)  # JPEG rings around each edge.
         if stored.affine is not None:
-            from medkin.io.volume import Volume
-
             volume = Volume(mask, stored.affine).axial()
             mask = volume.values > 0
             if grid:

@@ -1,5 +1,6 @@
 """What is decoded in one go, and what comes of it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -20,24 +21,26 @@ class Depth(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """One picture, volume, DICOM series or BraTS case, as the folder scan finds it.
+    """One picture, volume, DICOM series or case, as the folder scan finds it.
 
     Attributes:
-        id: Stable and unique under one root: a relative POSIX path, or a BraTS case's name.
+        id: Stable and unique under one root: a relative POSIX path, or a case's name.
         path: The absolute file or folder that, given alone as a query, reads as this source.
-        files: Each channel's files, in order. Only a BraTS case has several channels, and only a series has several
+        files: Each channel's files, in order. Only a case has several channels, and only a series has several
             files in one.
-        segmentation: A BraTS case's ground truth. It gives labels and is never a region of interest.
+        segmentation: A case's ground truth. It gives labels and is never a region of interest.
         masks: The files whose union is the user's region of interest.
-        label: The class that the folders give; for a BraTS case, its grade folder.
+        label: The class that the folders give.
         split: `train`, `val` or `test`, where the folders give one.
-        patient: From the BraTS id or DICOM's PatientID.
-        aliases: Other names by which a table may know it: DICOM UIDs and accession number, a BraTS case's number.
+        patient: From the case's name or DICOM's PatientID.
+        aliases: Other names by which a table may know it: DICOM UIDs and accession number, a case's number.
         channels: Their names, unless it is a grey or colour picture.
+        layout: The name of the layout that found a case.
+        reader: What decodes it, where its channels need more than to be stacked.
     """
 
     id: str
-    kind: Literal["picture", "volume", "series", "brats"]
+    kind: Literal["picture", "volume", "series", "case"]
     path: Path
     files: tuple[tuple[Path, ...], ...]
     segmentation: Path | None = None
@@ -47,6 +50,8 @@ class Source:
     patient: str | None = None
     aliases: tuple[str, ...] = ()
     channels: Channels = ()
+    layout: str | None = None
+    reader: Callable[["Source"], "Decoded"] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +59,7 @@ class Decoded:
     """A source's items at their own resolution.
 
     Attributes:
-        pixels: float32 (S, C, H, W) in [0, 1]. C is 1 for grey, 3 for colour and 4 for T1, T1ce, T2 and FLAIR.
+        pixels: float32 (S, C, H, W) in [0, 1]. C is 1 for grey, 3 for colour, or the source's named channels.
         slices: Each item's place in its volume, or None for a single picture.
         format: The file format, by content: `png`, `jpeg`, `dicom`, `nifti` and so on.
         stored_channels: The channels in the file, which is 3 for grey saved as RGB.

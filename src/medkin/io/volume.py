@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 
-import nibabel
 import numpy as np
 import torch
 
@@ -30,13 +29,20 @@ class Volume:
     @property
     def spacing(self) -> np.ndarray:
         """Millimetres between columns, rows and slices."""
-        return nibabel.affines.voxel_sizes(self.affine)
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """The sides of the patient towards which columns, rows and slices run, as in L, P, S."""
+        from nibabel import aff2axcodes
+
+        return aff2axcodes(self.affine)
 
     @property
     def corners(self) -> np.ndarray:
         """The centres of the eight corner voxels, in RAS millimetres."""
         last = np.array(self.values.shape[2::-1]) - 1
-        return nibabel.affines.apply_affine(self.affine, np.array(list(np.ndindex(2, 2, 2))) * last)
+        return (np.array(list(np.ndindex(2, 2, 2))) * last) @ self.affine[:3, :3].T + self.affine[:3, 3]
 
     def check_grid(self, other: "Volume", name: str) -> None:
         """Each voxel must lie within half a voxel of its counterpart. Headers round their affines differently."""
@@ -48,7 +54,7 @@ class Volume:
 
     def axial(self) -> "Volume":
         """As a radiologist views it: anterior up, the patient's left on the right, and slices from foot to head."""
-        if nibabel.aff2axcodes(self.affine) == ("L", "P", "S"):
+        if self.axes == ("L", "P", "S"):
             return self
         turn = _monai().transforms.Orientation("LPS", labels=(("L", "R"), ("P", "A"), ("I", "S")))
         return self._through(turn)

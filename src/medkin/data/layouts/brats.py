@@ -1,11 +1,14 @@
-"""Find BraTS cases, in the layout of any edition, from names alone."""
+"""BraTS cases and tables, as any edition keeps them."""
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
-from medkin.data.layouts.folders import is_hidden
-from medkin.io.brats import MODALITIES
+from medkin.data.layouts.folders import Folders, is_hidden, is_mask_folder
+from medkin.data.layouts.layout import Layout
+from medkin.io.brats import MODALITIES, TUMOUR_LABELS, read_case
 from medkin.io.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, stem
 from medkin.io.source import Source
 
@@ -15,26 +18,50 @@ _SEGMENTATION = re.compile(r"(?:(.+)[_-])?segm?\.nii(?:\.gz)?", re.I)
 _CASE = re.compile(r"brats(?:1[89]_\w+_\d|20_[a-z]+_\d{3}|2021_\d{5}|-[a-z-]+-\d{5}-\d{3})", re.I)
 _DECATHLON = re.compile(r"BRATS_\d+\.nii(?:\.gz)?")
 _RSNA_SERIES = ("t1w", "t1wce", "t2w", "flair")
+# The editions of 2017 to 2019 give a case the same name after the year.
+_EARLY_EDITION = re.compile(r"\bbrats1[789]_")
 
 
-def find_cases(folder: Path, files: list[str], subfolders: list[str]) -> list[Source]:
-    """The cases whose files lie in this folder. One that lacks a modality has no files for that channel."""
-    # Kaggle unpacks x.nii.gz into a folder x.nii that holds the file under another name.
-    volumes = {name: folder / name for name in files if name.lower().endswith(NIFTI_SUFFIXES)}
-    for name in subfolders:
-        if name.lower().endswith(".nii") and (inner := _listing(folder / name, NIFTI_SUFFIXES)):
-            volumes[name] = inner[0]
-    stacked = [case for path in volumes.values() if (case := decathlon_case(path))]
-    return stacked or _rsna_case(folder, subfolders) or _nifti_cases(folder, volumes, bool(subfolders))
+class BraTS(Layout):
+    name = "brats"
+    segmentation_target = ("tumour", "tumor")
+    segmentation_labels = TUMOUR_LABELS
+    folder_target = "grade"
+    header_aliases: ClassVar = {
+        "mgmt": ("mgmtvalue",),
+        "resection": ("resectionstatus", "extentofresection"),
+        "survival": ("survivaldays",),
+    }
 
+    def find_cases(self, folder: Path, place: Folders, files: list[str], subfolders: list[str]) -> list[Source]:
+        """A case that lacks a modality has no files for that channel."""
+        # Kaggle unpacks x.nii.gz into a folder x.nii that holds the file under another name.
+        volumes = {name: folder / name for name in files if name.lower().endswith(NIFTI_SUFFIXES)}
+        for name in subfolders:
+            if name.lower().endswith(".nii") and (inner := _listing(folder / name, NIFTI_SUFFIXES)):
+                volumes[name] = inner[0]
+        stacked = [case for path in volumes.values() if (case := self.case_in_file(path))]
+        cases = stacked or _rsna_case(folder, subfolders) or _nifti_cases(folder, volumes, bool(subfolders))
+        if any(map(is_mask_folder, place)):  # The Decathlon's labels are named just as its cases are.
+            return [case for case in cases if sum(map(bool, case.files)) >= 3]
+        return cases
 
-def decathlon_case(path: Path) -> Source | None:
-    if not _DECATHLON.fullmatch(path.name):
-        return None
-    name = stem(path.name)
-    labels = path.parent.with_name(path.parent.name.replace("images", "labels") or "labels")
-    candidates = [labels / f"{name}{suffix}" for suffix in NIFTI_SUFFIXES if labels != path.parent]
-    return _case(name, path, ((path,),), next(filter(Path.exists, candidates), None))
+    def case_in_file(self, path: Path) -> Source | None:
+        if not _DECATHLON.fullmatch(path.name):
+            return None
+        name = stem(path.name)
+        labels = path.parent.with_name(path.parent.name.replace("images", "labels") or "labels")
+        candidates = [labels / f"{name}{suffix}" for suffix in NIFTI_SUFFIXES if labels != path.parent]
+        return _case(name, path, ((path,),), next(filter(Path.exists, candidates), None))
+
+    def normalise_id(self, name: str) -> str:
+        return _EARLY_EDITION.sub("brats18_", name) if "brats1" in name else name
+
+    def is_id_header(self, header: str) -> bool:
+        return "brats" in header
+
+    def restore_id(self, cell: str) -> str:
+        return cell.lstrip("0").zfill(5) if cell.isdecimal() else cell
 
 
 def _nifti_cases(folder: Path, volumes: dict[str, Path], has_subfolders: bool) -> list[Source]:
@@ -87,6 +114,5 @@ def _case(name: str, path: Path, files: tuple[tuple[Path, ...], ...], segmentati
     aliases: tuple[str, ...] = ()
     if match := re.fullmatch(r"(BraTS2021_)?(\d{5})", name, re.I):
         aliases = (match[2] if match[1] else f"BraTS2021_{name}",)
-    return Source(
-        name, "brats", path, files, segmentation, label=grade, patient=patient, aliases=aliases, channels=MODALITIES
-    )
+    source = Source(name, "case", path, files, segmentation, label=grade, patient=patient, aliases=aliases)
+    return replace(source, channels=MODALITIES, layout=BraTS.name, reader=read_case)

@@ -31,7 +31,7 @@ def find_masks(files: list[File], cases: list[File], excluded: list[str]) -> set
     """The masks among `files`. A doubt is refused, with the options that settle it either way.
 
     Args:
-        cases: BraTS cases, which are images for certain.
+        cases: The cases, which are images for certain.
         excluded: The patterns of `--data.exclude`.
     """
     homes = {place: _mask_folder(place) for place in {file.place for file in files}}
@@ -125,7 +125,7 @@ class _Images:
             return None if beside_images or self._are_twins(files, numbers=False) else False
         if beside_images or not siblings:
             return True if self._files or content != Content.FLAT else None
-        if content == Content.UNREADABLE and files[0].family != "raster":
+        if content == Content.UNREADABLE and files[0].type != "raster":
             return True  # Such as contours in DICOM, or one volume a label.
         if content not in (Content.UNREADABLE, self._content):
             return True

@@ -1,4 +1,4 @@
-"""Find the pictures, volumes, DICOM series and BraTS cases under a root."""
+"""Find the pictures, volumes, DICOM series and cases under a root."""
 
 import os
 from collections import Counter
@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 
-from medkin.data.layouts.brats import decathlon_case
 from medkin.data.layouts.folders import Folders, classes_of, is_mask_file, split_of, valid_text
+from medkin.data.layouts.layout import LAYOUTS
 from medkin.data.layouts.mask_detection import find_masks
 from medkin.data.layouts.mask_pattern import MaskPattern, namesakes
 from medkin.data.layouts.selection import Selection
-from medkin.data.layouts.walk import MASKS, OTHER, File, Walk, family_of
+from medkin.data.layouts.series import find_dicom
+from medkin.data.layouts.walk import MASKS, OTHER, File, Walk, file_type
 from medkin.errors import UserError
 from medkin.io.formats import IMAGE_SUFFIXES
 from medkin.io.source import Source
@@ -41,7 +42,7 @@ def scan(root: Path, mask_pattern: str | None = None, include: Sequence[str] = (
     The files opened are DICOM files, those of no known extension, and a few where a name leaves open what is a mask.
 
     Args:
-        root: Class folders, any tree of images, BraTS cases, a DICOM series or one file.
+        root: Class folders, any tree of images, cases, a DICOM series or one file.
         mask_pattern: Where each mask lies, from its image's folder. `{stem}` and `{name}` stand for the image's, and
             `*` for any text.
         include: Patterns of paths under the root. If there are any, just these files are samples, whatever their names.
@@ -52,12 +53,12 @@ def scan(root: Path, mask_pattern: str | None = None, include: Sequence[str] = (
         raise UserError(f"{valid_text(str(root))} does not exist; check the path.")
     pattern, found = MaskPattern(mask_pattern) if mask_pattern else None, Scan()
     if root.is_dir():
-        placed, bystanders = _folder(root, pattern, Selection(include, exclude), found)
+        placed, left_out = _folder(root, pattern, Selection(include, exclude), found)
     else:
         placed = [((), source) for source in _lone_file(root)]
-        bystanders = namesakes(root) if pattern else []
+        left_out = namesakes(root) if pattern else []
     if pattern and placed:
-        placed = _with_masks(placed, bystanders, pattern, found)
+        placed = _with_masks(placed, left_out, pattern, found)
     found.unreadable = {valid_text(id): valid_text(problem) for id, problem in found.unreadable.items()}
     found.passed_over = +found.passed_over
     if not placed:
@@ -78,11 +79,11 @@ def _folder(
     """The sources, and the files that the selection leaves out."""
     walk = Walk(root, selection)
     found.passed_over, found.unreadable = walk.passed_over, walk.unreadable
-    files, cases = walk.files, [File(place, case.path, "brats") for place, case in walk.cases]
+    files, cases = walk.files, [File(place, case.path, "case") for place, case in walk.cases]
     if everything := files + walk.left_out + cases:
         selection.refuse_unused(root, valid_text(min(file.relative for file in everything)))
     if pattern:
-        series = {file.path.parent for file in files if file.family == "dicom"}
+        series = {file.path.parent for file in files if file.type == "dicom"}
         named = pattern.masks_among(
             [*(file.path for file in files + cases), *series, *_images_among([file.path for file in walk.left_out])]
         )
@@ -99,10 +100,8 @@ def _folder(
 
 def _sources(place: Folders, files: list[File], found: Scan) -> Iterator[Source]:
     """The sources in one folder."""
-    yield from (_plain(file.relative, file.path, file.family) for file in files if file.family != "dicom")
-    if dicom := [file.path for file in files if file.family == "dicom"]:
-        from medkin.data.layouts.series import find_dicom
-
+    yield from (_single_file(file.relative, file.path, file.type) for file in files if file.type != "dicom")
+    if dicom := [file.path for file in files if file.type == "dicom"]:
         sources = find_dicom(dicom)
         found.passed_over[OTHER] += len(dicom) - sum(len(source.files[0]) for source in sources)
         alone = [source.kind for source in sources].count("series") == 1
@@ -111,29 +110,28 @@ def _sources(place: Folders, files: list[File], found: Scan) -> Iterator[Source]
             yield replace(source, id=("/".join(place) or source.path.name) if own else "/".join((*place, source.id)))
 
 
-def _plain(id: str, path: Path, family: str | None) -> Source:
-    return Source(id, "volume" if family == "nifti" else "picture", path, ((path,),))
+def _single_file(id: str, path: Path, type: str | None) -> Source:
+    return Source(id, "volume" if type == "nifti" else "picture", path, ((path,),))
 
 
 def _lone_file(path: Path) -> list[Source]:
-    family = family_of(path) if path.is_file() else None
-    if family == "dicom":
-        from medkin.data.layouts.series import find_dicom
-
+    type = file_type(path) if path.is_file() else None
+    if type == "dicom":
         return find_dicom([path])
-    return [decathlon_case(path) or _plain(path.name, path, family)]
+    cases = (layout.case_in_file(path) for layout in LAYOUTS.values())
+    return [next(filter(None, cases), None) or _single_file(path.name, path, type)]
 
 
 def _images_among(paths: list[Path]) -> list[Path]:
     return [path for path in paths if path.name.lower().endswith(IMAGE_SUFFIXES) and not is_mask_file(path.name)]
 
 
-def _with_masks(placed: list[Placed], bystanders: list[Path], pattern: MaskPattern, found: Scan) -> list[Placed]:
-    """`bystanders` are files that are not sources. An image among them keeps its own masks from its neighbours."""
+def _with_masks(placed: list[Placed], left_out: list[Path], pattern: MaskPattern, found: Scan) -> list[Placed]:
+    """`left_out` are files that are not sources. An image among them keeps its own masks from its neighbours."""
     paths = [source.path for _, source in placed]
     if all(pattern.path(path) == path for path in paths):
         raise UserError(f"--data.mask_pattern {pattern.pattern} names the image itself; try {{stem}}_mask.png.")
-    if others := set(_images_among(bystanders)):
+    if others := set(_images_among(left_out)):
         others -= pattern.masks_among([*paths, *others])
     masks, kept = pattern.masks([*paths, *others]), []
     for place, source in placed:
@@ -162,12 +160,12 @@ def _with_valid_names(sources: list[Source]) -> Iterator[Source]:
 def _named(placed: list[Placed]) -> Iterator[Source]:
     """The sources with the splits and classes that their folders give, and with unique ids."""
     splits = {place: split_of(place) for place in {place for place, _ in placed}}
-    tenants = Counter(place for place, _ in placed)
-    homes = [_class_folders(place, source, tenants[place]) for place, source in placed]
+    sources_in = Counter(place for place, _ in placed)
+    homes = [_class_folders(place, source, sources_in[place]) for place, source in placed]
     classes = classes_of(set(homes))
-    copies = Counter(source.id for _, source in placed if source.kind == "brats")
+    copies = Counter(source.id for _, source in placed if source.kind == "case")
     for (place, source), home in zip(placed, homes, strict=True):
-        if source.kind != "brats":
+        if source.kind != "case":
             yield replace(source, label=classes[home], split=splits[place])
         elif copies[source.id] == 1:
             yield replace(source, split=splits[place])
@@ -176,11 +174,11 @@ def _named(placed: list[Placed]) -> Iterator[Source]:
             yield replace(source, id=id, split=splits[place], aliases=(source.id, *source.aliases))
 
 
-def _class_folders(place: Folders, source: Source, tenants: int) -> Folders:
+def _class_folders(place: Folders, source: Source, sources_in_folder: int) -> Folders:
     """The folders that may be classes: not one series' own, nor one named by DICOM's patient id or a UID."""
-    if source.kind == "brats":
+    if source.kind == "case":
         return ()
-    if source.kind == "series" and tenants == 1:
+    if source.kind == "series" and sources_in_folder == 1:
         place = place[:-1]
     if source.patient or source.aliases:
         return tuple(name for name in place if name != source.patient and name not in source.aliases)

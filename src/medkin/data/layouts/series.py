@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Literal
 
 from medkin.errors import UserError
-from medkin.io.dicom import plane, read_header
 from medkin.io.formats import DICOM_SUFFIXES, reading
 from medkin.io.planes import Plane, stack
 from medkin.io.source import Source
@@ -62,6 +61,8 @@ def _single(header: _Header) -> Source:
 
 
 def _header(path: Path) -> _Header | None:
+    from medkin.io.dicom import plane, read_header
+
     try:
         with reading(path):
             dataset = read_header(path)

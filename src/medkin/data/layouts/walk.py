@@ -1,4 +1,4 @@
-"""List the image files and BraTS cases under a root."""
+"""List the image files and cases under a root."""
 
 import os
 from collections import Counter
@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from medkin.data.layouts.brats import find_cases
-from medkin.data.layouts.folders import Folders, is_hidden, is_mask_file, is_mask_folder
+from medkin.data.layouts.folders import Folders, is_hidden, is_mask_file
+from medkin.data.layouts.layout import LAYOUTS
 from medkin.data.layouts.selection import Selection
 from medkin.errors import UserError
 from medkin.io.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, RASTER_SUFFIXES, reading, sniff
@@ -19,23 +19,23 @@ _NEVER_IMAGES = {".csv", ".tsv", ".txt", ".json", ".xml", ".md", ".xls", ".xlsx"
 
 
 class File(NamedTuple):
-    """An image or a mask, with the folders that lead to it and its `family_of`."""
+    """An image or a mask, with the folders that lead to it and its `file_type`."""
 
     place: Folders
     path: Path
-    family: str
+    type: str
 
     @property
     def relative(self) -> str:
         return "/".join((*self.place, self.path.name))
 
 
-def family_of(path: Path) -> str | None:
+def file_type(path: Path) -> str | None:
     """`dicom`, `nifti`, another format, or None for a file that is no image."""
     name = path.name.lower()
-    for family, suffixes in (("raster", RASTER_SUFFIXES), ("nifti", NIFTI_SUFFIXES), ("dicom", DICOM_SUFFIXES)):
+    for kind, suffixes in (("raster", RASTER_SUFFIXES), ("nifti", NIFTI_SUFFIXES), ("dicom", DICOM_SUFFIXES)):
         if name.endswith(suffixes):
-            return family
+            return kind
     suffix = path.suffix.lower()
     if suffix in _NEVER_IMAGES:
         return None
@@ -78,12 +78,11 @@ class Walk:
         try:
             with reading(folder):
                 files, subfolders = self._entries(folder, place)
-                cases = find_cases(folder, files, subfolders)
+                found = (layout.find_cases(folder, place, files, subfolders) for layout in LAYOUTS.values())
+                cases: list[Source] = next(filter(None, found), [])
         except UserError as error:
             self._cannot_read(place, str(error))
             return
-        if any(map(is_mask_folder, place)):  # The Decathlon's labels are named just as its cases are.
-            cases = [case for case in cases if sum(map(bool, case.files)) >= 3]
         if cases and self._add_cases(folder, place, cases):
             used = {
                 path.relative_to(folder).parts[0]
@@ -138,13 +137,13 @@ class Walk:
     def _add_file(self, place: Folders, path: Path) -> None:
         if not self._counts((*place, path.name)):
             self.left_out.append(File(place, path, "raster"))
-        elif family := family_of(path) or (self._selection.names_suffix(path.suffix) and _format(path)):
-            self.files.append(File(place, path, family))
+        elif kind := file_type(path) or (self._selection.names_suffix(path.suffix) and _format(path)):
+            self.files.append(File(place, path, kind))
         else:
             self.passed_over[OTHER] += 1
 
     def _add_cases(self, folder: Path, place: Folders, cases: list[Source]) -> bool:
-        """Add those that count. Where --data.include picks only some modalities, add none: they are plain volumes."""
+        """Add those that count. Where --data.include picks only some channels, add none: they are plain volumes."""
         verdicts = {
             path: self._selection.verdict(path.relative_to(self._root).parts)
             for case in cases

@@ -5,13 +5,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
-from typing import TypeVar
 
 from medkin.console import listing
 from medkin.data.tables.table import GROUPED, Table
 from medkin.spreadsheet import NUMBER
-
-Key = TypeVar("Key")
 
 # Thousands that are beyond doubt: beside a decimal mark, or set apart by spaces.
 THOUSANDS = re.compile(r"[+-]?\d{1,3}([,. '])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+|[+-]?\d{1,3}( )\d{3}(?: \d{3})*")
@@ -78,18 +75,13 @@ def class_key(text: str) -> str:
     return SEPARATORS.sub(separator, spelling(text))
 
 
-def with_usual_spellings(
-    values: dict[Key, str], what: str, compared_as: Callable[[str], str] = spelling, preferred: Collection[str] = ()
-) -> tuple[dict[Key, str], list[str]]:
-    """Each value in its preferred or else its commonest spelling, and a note if that changes any."""
-    counts = Counter(values.values())
-    usual: dict[str, str] = {}
-    changes = {}
-    for text in sorted(counts, key=lambda text: (text not in preferred, -counts[text], len(text), text)):
-        if (first := usual.setdefault(compared_as(text), text)) != text:
-            changes[text] = first
-    if not changes:
-        return values, []
-    examples = listing(f"{text!r} as {first!r}" for text, first in changes.items())
-    note = f"{what} that differ only in how they are typed count as one: {examples}."
-    return {key: changes.get(text, text) for key, text in values.items()}, [note]
+def usual_spellings(
+    texts: Iterable[str], what: str, notes: list[str], key: Callable[[str], str] = spelling, best: Collection[str] = ()
+) -> dict[str, str]:
+    """For each text, its spelling among the `best`, or else its commonest. Adds a note if any differs."""
+    counts, by_key = Counter(texts), dict[str, str]()
+    order = sorted(counts, key=lambda text: (text not in best, -counts[text], len(text), text))
+    usual = {text: by_key.setdefault(key(text), text) for text in order}
+    if changes := [f"{text!r} as {first!r}" for text, first in usual.items() if text != first]:
+        notes.append(f"{what} that differ only in how they are typed count as one: {listing(changes)}.")
+    return usual

@@ -1,15 +1,15 @@
 """Which sources each table's rows describe."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from medkin.console import listing
 from medkin.data.tables.cells import BadCell, is_number, spelling
 from medkin.data.tables.key_column import Candidate, choose_key
-from medkin.data.tables.keys import Keys, Match, fold, is_identifier
-from medkin.data.tables.table import Table, plain
+from medkin.data.tables.keys import Keys, Match, is_identifier, normalise_name
+from medkin.data.tables.table import Table, normalise_header
 from medkin.errors import UserError
 
 # A source's position and a slice's number, or None for the whole source.
@@ -43,7 +43,8 @@ class Joined:
         if not (strays := self.strays()):
             return f"{line}."
         names = listing((cell or "a blank" for cell in strays.values()), 3)
-        return f"{line}; {len(strays):,} unmatched ({names}), in row{'s' * (len(strays) > 1)} {listing(strays, 3)}."
+        noun = "rows" if len(strays) > 1 else "row"
+        return f"{line}; {len(strays):,} unmatched ({names}), in {noun} {listing(strays, 3)}."
 
 
 @dataclass
@@ -62,21 +63,21 @@ class Column:
     def cells(self) -> tuple[str, ...]:
         return self.renamed or self.joined.table.columns[self.position]
 
+    def matched(self) -> Iterator[tuple[int, str]]:
+        """The position and cell of each row that names a source."""
+        return ((row, cell) for row, cell in enumerate(self.cells) if self.joined.matches[row])
+
     def where(self, row: int) -> str:
         return f"{self.joined.table.name}, row {self.joined.table.rows[row]}, column {self.header}"
-
-
-def find_columns(tables: list[Joined], *names: str) -> list[Column]:
-    """From each table that has one, the column with one of these names."""
-    return [Column(joined, position) for joined in tables if (position := joined.table.find(*names)) is not None]
 
 
 def gather(
     columns: list[Column],
     read: Callable[[str, Table], str | None] = lambda cell, _: cell,
     compared_as: Callable[[str], str] = spelling,
+    blanks: bool = False,
 ) -> Values:
-    """The value that the matched rows give each place. Blank cells give none, and rows that disagree are refused."""
+    """The value that the matched rows give each place. Rows that disagree are refused. `blanks` reads those too."""
     values: Values = {}
     origins: dict[Place, tuple[Column, int]] = {}
 
@@ -94,7 +95,7 @@ def gather(
         done = set()  # A patient's rows may be as many as their files, and must not each visit them all.
         key = column.joined.table.columns[column.joined.key or 0]
         for row, (cell, match) in enumerate(zip(column.cells, column.joined.matches, strict=True)):
-            if not (cell and match) or (match.shared and (key[row], cell) in done):
+            if not match or not (cell or blanks) or (match.shared and (key[row], cell) in done):
                 continue
             if match.shared:
                 done.add((key[row], cell))
@@ -116,7 +117,7 @@ def gather(
 
 
 def _agree(one: str, other: str, compared_as: Callable[[str], str]) -> bool:
-    """BraTS gives one age as 60.463 in one year's table and 60.4630137 in another's."""
+    """One table may give an age as 60.463, and another as 60.4630137."""
     if one == other or compared_as(one) == compared_as(other):
         return True
     fractions = all(is_number(text) and "." in text for text in (one, other))
@@ -132,7 +133,7 @@ def join(
         patient_names: The headers that a column of patients may have.
         never_keys: Headers of labels and measurements, whose 1 and 2 are not the files 1.png and 2.png.
     """
-    excluded = set(map(plain, never_keys))
+    excluded = set(map(normalise_header, never_keys))
     searches = [_KeySearch(table, keys, id_column, patient_names, excluded) for table in tables]
     results = {search: Joined(search.table, None, [None] * len(search.table.rows)) for search in searches}
     # Tables keyed by file go first, as they may say who the patients are.
@@ -169,7 +170,7 @@ class _KeySearch:
         self, table: Table, keys: Keys, id_column: str | None, patient_names: Sequence[str], excluded: set[str]
     ) -> None:
         self.table, self._keys = table, keys
-        self.roles = list(map(plain, table.headers))
+        self.roles = list(map(normalise_header, table.headers))
         if (patient := table.find(*patient_names)) is not None:
             self.roles[patient] = "patient"
         self.named = table.find(id_column) if id_column else None
@@ -237,7 +238,7 @@ def _within_root(matches: dict[str, Match], keys: Keys) -> dict[str, Match]:
     def under_root(match: Match) -> bool:
         source = keys.sources[match.sources[0]]
         above = source.path.parts[: -source.id.count("/") - 1]
-        return bool(above) and fold(above[-1]) == match.folder.rpartition("/")[2]
+        return bool(above) and normalise_name(above[-1]) == match.folder.rpartition("/")[2]
 
     samples = {match.folder: match for match in matches.values() if match.folder}
     here = {folder for folder, match in samples.items() if under_root(match)}

@@ -10,7 +10,7 @@ from enum import IntEnum
 from functools import cached_property
 
 from medkin.data.tables.keys import Keys, Match, is_identifier
-from medkin.data.tables.table import Table, plain
+from medkin.data.tables.table import Table, normalise_header
 from medkin.errors import UserError
 from medkin.io.formats import IMAGE_SUFFIXES
 
@@ -79,7 +79,7 @@ class Candidate:
 
     @property
     def is_counter(self) -> bool:
-        return any(pattern.fullmatch(plain(self.header)) for pattern in (UNNAMED, COUNTER))
+        return any(pattern.fullmatch(normalise_header(self.header)) for pattern in (UNNAMED, COUNTER))
 
     @cached_property
     def by_chance(self) -> bool:
@@ -87,7 +87,7 @@ class Candidate:
         if 2 * sum(bool(WHOLE_NUMBER.fullmatch(cell)) for cell in self.matches) <= len(self.matches):
             return False
         if self.linked:
-            return plain(self.header) == "id"
+            return normalise_header(self.header) == "id"
         scattered = max(self.numbers) - min(self.numbers) > 10 * max(self.distinct, self.images)
         return not (
             scattered and is_identifier(self.header) and 2 * len(self.matches) > min(self.distinct, self.images)
@@ -100,7 +100,7 @@ class Candidate:
 
     @cached_property
     def evidence(self) -> Evidence:
-        header = plain(self.header)
+        header = normalise_header(self.header)
         if not self.by_chance:
             if all(match.shared for match in self.matches.values()):
                 return Evidence.SHARED_NAMES
@@ -118,7 +118,7 @@ class Candidate:
 
     def is_plausible(self) -> bool:
         """A measurement is no key, nor is a column of remarks such as `duplicate of`, which is mostly blank."""
-        if FILE.search(plain(self.header)):
+        if FILE.search(normalise_header(self.header)):
             return True
         words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", self.header)
         if self.by_chance and any(MEASURE.fullmatch(word.lower()) for word in words):
@@ -216,11 +216,11 @@ def _is_meant_as_key(header: str, cells: tuple[str, ...], key: Candidate, keys: 
     if key.evidence == Evidence.FILE_NUMBERS:
         return False
     numbered = {cell: number[1] for cell in set(cells) if (number := LAST_NUMBER.search(cell))}
-    if FILE.search(plain(header)):
+    if FILE.search(normalise_header(header)):
         return 10 * len(numbered) > len(cells)  # A file may have a row for each of its lesions.
-    if plain(header) == "id" or (key.is_counter and is_identifier(header)):
+    if normalise_header(header) == "id" or (key.is_counter and is_identifier(header)):
         return 2 * len(numbered) > len(cells)
-    if PATIENT.search(plain(header)) or _far_fewer(len(numbered), len(cells) - cells.count("")):
+    if PATIENT.search(normalise_header(header)) or _far_fewer(len(numbered), len(cells) - cells.count("")):
         return False
     # Under any other header, one name a row such as img_7 or 007, whose numbers are the images' own.
     numbers = {str(int(number)) for cell, number in numbered.items() if cell[0] == "0" or cell[0].isalpha()}

@@ -7,13 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from medkin.data.layouts.layout import LAYOUTS, layouts_of
 from medkin.data.tables.cells import is_missing
-from medkin.data.tables.table import plain
+from medkin.data.tables.table import normalise_header
 from medkin.io.source import Source
 
 EXTENSION = re.compile(r"\.(nii\.gz|[a-z][a-z0-9]{1,4})$")
-# The editions of 2017 to 2019 give a case the same name after the year.
-EARLY_BRATS = re.compile(r"\bbrats1[789]_")
 IDENTIFIER = re.compile(r"id$|patient|subject|case|accession|mrn|name$|file|path|image|study|series")
 
 
@@ -39,14 +38,16 @@ class Match(NamedTuple):
         return any(many[bisect_left(many, source) % len(many)] == source for source in few)
 
 
-def fold(name: str) -> str:
+def normalise_name(name: str) -> str:
     """A name as it is compared, since systems differ in slashes, letter case and how they store accents and digits."""
     name = unicodedata.normalize("NFKC", name).casefold().replace("\\", "/").removeprefix("./").rstrip("/")
-    return EARLY_BRATS.sub("brats18_", name) if "brats1" in name else name
+    for layout in LAYOUTS.values():
+        name = layout.normalise_id(name)
+    return name
 
 
 def is_identifier(header: str) -> bool:
-    return bool(IDENTIFIER.search(plain(header)))
+    return bool(IDENTIFIER.search(normalise_header(header)))
 
 
 class Keys:
@@ -59,22 +60,20 @@ class Keys:
         self._paths: dict[str, tuple[int, ...]] = {}
         self._endings: dict[str, tuple[int, ...]] = {}
         self._shared: dict[str, list[int]] = defaultdict(list)
-        self._case_numbers: dict[str, list[int]] = defaultdict(list)
+        self._layouts = layouts_of(sources)
         self._links: dict[str, dict[str, Sequence[int]]] = defaultdict(dict)
         by_patient: dict[str, list[int]] = defaultdict(list)
         self._has_volumes = any(source.kind != "picture" for source in sources)
         for i, (source, patient) in enumerate(zip(sources, patients, strict=True)):
-            path = fold(source.id)
+            path = normalise_name(source.id)
             for name in {path, EXTENSION.sub("", path)}:
                 self._paths[name] = (*self._paths.get(name, ())[:1], i)
                 while name := name.partition("/")[2]:
                     self._endings[name] = (*self._endings.get(name, ())[:1], i)
-            for name in {fold(name) for name in (*source.aliases, patient) if name}:
+            for name in {normalise_name(name) for name in (*source.aliases, patient) if name}:
                 self._shared[name].append(i)
-                if source.kind == "brats" and name.isdecimal() and len(name) == 5:
-                    self._case_numbers[name.lstrip("0")].append(i)
             if patient:
-                by_patient[fold(patient)].append(i)
+                by_patient[normalise_name(patient)].append(i)
         self._links["patient"].update(by_patient)
 
     def learn(self, role: str, names: Sequence[str], matches: list[Match | None]) -> None:
@@ -83,7 +82,7 @@ class Keys:
         found: dict[str, dict[int, Sequence[int]]] = defaultdict(dict)
         for name, match in zip(names, matches, strict=True):
             if match and not is_missing(name):
-                found[fold(name)][id(match.sources)] = match.sources
+                found[normalise_name(name)][id(match.sources)] = match.sources
         links = self._links[role]
         for name, parts in found.items():
             if name in links:
@@ -91,30 +90,33 @@ class Keys:
             links[name] = sorted(set().union(*parts.values())) if len(parts) > 1 else next(iter(parts.values()))
 
     def match(self, role: str, cells: Iterable[str]) -> dict[str, Match]:
-        """The distinct cells of one column that name something. `role` is `patient` or the column's plain header."""
+        """The distinct cells of one column that name something. `role` is `patient` or the normalised header."""
         cells = [cell for cell in dict.fromkeys(cells) if cell]
         matches = {cell: match for cell in cells if (match := self._find(cell))}
-        return self._by_case_number(cells) | matches if "brats" in role else matches
+        for layout in self._layouts:
+            if layout.is_id_header(role):
+                ids = {cell: layout.restore_id(cell) for cell in cells if cell not in matches}
+                matches |= {cell: Match(self._shared[id], True) for cell, id in ids.items() if id in self._shared}
+        return matches
 
     def match_by_header(self, role: str, cells: Iterable[str]) -> dict[str, Match]:
         """As `match`, by the names learnt under the same header, or by the known patients."""
         links = self._links.get(role)
-        return {cell: Match(found, True) for cell in set(cells) if (found := links.get(fold(cell)))} if links else {}
+        return (
+            {cell: Match(found, True) for cell in set(cells) if (found := links.get(normalise_name(cell)))}
+            if links
+            else {}
+        )
 
     def match_by_any_header(self, cells: Iterable[str]) -> dict[str, Match]:
         """As `match`, by any learnt names but bare numbers, since any two counters overlap."""
         words = [cell for cell in set(cells) if not cell.removesuffix(".0").isdecimal()]
         return max((self.match_by_header(role, words) for role in self._links), key=len, default={})
 
-    def _by_case_number(self, cells: list[str]) -> dict[str, Match]:
-        """Excel saves BraTS21ID's 00002 as 2. Under any other header, 2 is not 00002."""
-        numbers = self._case_numbers
-        return {cell: Match(numbers[cell.lstrip("0")], True) for cell in cells if cell.lstrip("0") in numbers}
-
     def _find(self, cell: str) -> Match | None:
         if cell in self._ids:
             return Match((self._ids[cell],))
-        name = fold(cell)
+        name = normalise_name(cell)
         if match := self._by_path(name):
             return match
         if name in self._shared:

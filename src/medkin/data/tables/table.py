@@ -28,7 +28,7 @@ GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 Rows = list[list[str]]
 
 
-def plain(header: str) -> str:
+def normalise_header(header: str) -> str:
     """A header as it is compared: without letter case, spaces or word separators."""
     return re.sub(r"[\s_.\-]", "", header).casefold()
 
@@ -53,7 +53,11 @@ class Table:
     def find(self, *names: str) -> int | None:
         """The position of the column with the first of `names` that the table has."""
         for name in names:
-            found = [i for i, header in enumerate(self.headers) if header and plain(header) == plain(name)]
+            found = [
+                i
+                for i, header in enumerate(self.headers)
+                if header and normalise_header(header) == normalise_header(name)
+            ]
             if len({self.columns[i] for i in found}) > 1:
                 raise UserError(f"{self.name} has {len(found)} columns called {name}. Rename or delete all but one.")
             if found:
@@ -182,7 +186,11 @@ def _header_position(top: Rows) -> int:
     filled = [{i for i, cell in enumerate(row) if cell} for row in top]
     wide = [cells for cells in filled if len(cells) > 1]
     in_use = {i for i, count in Counter(i for cells in wide for i in cells).items() if 2 * count > len(wide)}
-    sure = (i for i, row in enumerate(top) if SURE_HEADERS & set(map(plain, row)) and len(in_use - filled[i]) <= 1)
+    sure = (
+        i
+        for i, row in enumerate(top)
+        if SURE_HEADERS & set(map(normalise_header, row)) and len(in_use - filled[i]) <= 1
+    )
     first = min(in_use, default=0)
     spanning = (i for i, cells in enumerate(filled) if in_use - {first} <= cells)
     return next(sure, next(spanning, 0))

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from medkin.console import listing
+from medkin.data.layouts.layout import layouts_of
 from medkin.data.options import DataOptions
-from medkin.data.tables.join import Column, Joined, Place, find_columns, join
-from medkin.data.tables.keys import EXTENSION, Keys, fold, is_identifier
-from medkin.data.tables.table import Table, plain, read_tables
-from medkin.data.tables.targets import headers_for
+from medkin.data.tables.headers import header_aliases
+from medkin.data.tables.join import Column, Joined, Place, join
+from medkin.data.tables.keys import EXTENSION, Keys, is_identifier, normalise_name
+from medkin.data.tables.table import Table, normalise_header, read_tables
 from medkin.errors import UserError
 from medkin.io.source import Source
 
@@ -53,7 +54,9 @@ class TableSet:
             self.notes += [joined.summary() for joined in sheets]
 
     def columns(self, *names: str) -> list[Column]:
-        return find_columns(self.joined, *names)
+        """From each table that has one, the column with the first of these names, or else with an alias of it."""
+        names = (*names, *header_aliases(names[0]))
+        return [Column(joined, at) for joined in self.joined if (at := joined.table.find(*names)) is not None]
 
     def places(self) -> set[Place]:
         """The sources and slices that have a row."""
@@ -70,7 +73,7 @@ class TableSet:
         """
         parts: dict[frozenset[str], list[Joined]] = defaultdict(list)
         for joined in self.joined:  # Tables with the same headers, such as train.csv and test.csv, are one list.
-            parts[frozenset(map(plain, joined.table.headers))].append(joined)
+            parts[frozenset(map(normalise_header, joined.table.headers))].append(joined)
         found = []
         for tables in parts.values():
             strays = [(joined.table.name, *stray) for joined in tables for stray in joined.strays().items()]
@@ -99,15 +102,17 @@ class TableSet:
 
     def _value_headers(self) -> list[str]:
         options = self._options
-        target = options.label_column or options.target or "label"
-        names = [name for name in (target, *options.columns) if not is_identifier(name)]
+        names = [name for name in (*(options.targets or ["label"]), *options.columns) if not is_identifier(name)]
+        if len(options.targets) > 1:  # Columns of 0 and 1, even where one is called Thyroid.
+            names += options.targets
         roles = [options.split_column or "split", options.mask_column or "mask"]
-        return roles + [header for name in names for header in headers_for(name)]
+        return roles + [header for name in names for header in (name, *header_aliases(name))]
 
     def _is_other_edition(self, table: Table) -> bool:
-        """BraTS editions share only some cases, so a table of one may rightly match none of another's."""
-        brats = any(source.kind == "brats" for source in self._sources)
-        return brats and any("brats" in plain(header) for header in table.headers)
+        """A data set's editions share only some cases, so a table of one may rightly match none of another's."""
+        headers = map(normalise_header, table.headers)
+        layouts = layouts_of(self._sources)
+        return any(layout.is_id_header(header) for header in headers for layout in layouts)
 
     def _matches_nothing(self, table: Table) -> str:
         firsts = zip(table.headers, table.columns, strict=True)
@@ -131,5 +136,5 @@ def _has_digit(name: str) -> bool:
 
 
 def _loose_name(path: str) -> str:
-    words = re.findall(r"\d+|[^\W\d_]+", EXTENSION.sub("", fold(path).rpartition("/")[2]))
+    words = re.findall(r"\d+|[^\W\d_]+", EXTENSION.sub("", normalise_name(path).rpartition("/")[2]))
     return " ".join(word.lstrip("0") for word in words)

@@ -1,24 +1,38 @@
-"""What is predicted, and each source's or slice's answer."""
+"""What is predicted, and its value for each source or slice."""
 
 import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
 
 from medkin.console import listing
+from medkin.data.layouts.layout import layouts_of
 from medkin.data.options import DataOptions
-from medkin.data.tables.cells import class_key, is_missing, numeric_cells, read_number, with_usual_spellings
-from medkin.data.tables.join import Column, Joined, Values, find_columns, gather
+from medkin.data.tables.cells import class_key, is_missing, numeric_cells, read_number, usual_spellings
+from medkin.data.tables.headers import header_aliases, usual_header
+from medkin.data.tables.join import Column, gather
 from medkin.data.tables.label_map import LabelMap
-from medkin.data.tables.table import Table, plain
+from medkin.data.tables.several_labels import (
+    NAME_RULE,
+    bar_parts,
+    blank_notes,
+    comma_lists,
+    is_label_name,
+    is_one_hot,
+    read_flags,
+    read_lists,
+)
+from medkin.data.tables.table import Table, normalise_header
+from medkin.data.tables.table_set import TableSet
 from medkin.errors import UserError
-from medkin.io.brats import TUMOUR_LABELS
 from medkin.io.source import Source
+from medkin.tasks import Task, task_class
+from medkin.tasks.multiclass import MultiClass
+from medkin.tasks.multilabel import BAR, NONE, MultiLabel, join_labels, split_labels
+from medkin.tasks.regression import Regression
 
-# BraTS renames its columns from year to year.
-HEADERS = {
-    "mgmt": ("mgmt", "mgmtvalue"),
-    "resection": ("resection", "resectionstatus", "extentofresection"),
-    "survival": ("survival", "survivaldays"),
-}
+SURVIVAL = "survival"
 CENSORED = re.compile(r"alive|censored|^>|\+$", re.IGNORECASE)
 MANY_VALUES = 10
 
@@ -28,98 +42,203 @@ class Target:
     """The thing to predict.
 
     Attributes:
-        values: The labels or numbers, as text. None stands for the segmentations, which are not yet decoded.
-        columns: The table columns that the values come from.
-        tumour_labels: The label of a slice with tumour and of one without, where the segmentations give them.
+        values: The labels or numbers as text, by `Place` or, if `from_segmentation`, by the reader's own label.
+        unwanted: The classes whose items `--data.classes` leaves out.
     """
 
-    name: str
-    values: Values | None
-    regression: bool = False
-    columns: list[Column] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    tumour_labels: dict[str, str] = field(default_factory=dict)
+    task: Task
+    values: dict[Any, str]
+    from_segmentation: bool = False
+    unwanted: set[str] = field(default_factory=set)
 
 
-def family(name: str) -> str:
-    """The one name for a column that goes by several."""
-    return next((target for target, headers in HEADERS.items() if plain(name) in headers), plain(name))
+class TargetReader:
+    """Finds the target that the options name or imply.
 
+    Args:
+        notes: The list that it adds its notes to.
+        report_missing: Takes the message where the data lacks a column or class that the options name.
+    """
 
-def headers_for(name: str) -> tuple[str, ...]:
-    return (name, *HEADERS.get(family(name), ()))
+    def __init__(
+        self, options: DataOptions, tables: TableSet, notes: list[str], report_missing: Callable[[str], None]
+    ) -> None:
+        self._options, self._tables, self._notes, self._report_missing = options, tables, notes, report_missing
+        self._task_class = task_class(options.task) if options.task else None
+        self._label_map = LabelMap(options.label_map)
 
-
-def find_target(
-    options: DataOptions, sources: list[Source], tables: list[Joined], label_map: LabelMap
-) -> Target | None:
-    """The target that the options name or imply, or None if they name one that the data lacks."""
-    name = options.label_column or options.target
-    brats = any(source.kind == "brats" for source in sources)
-    tumour = not options.label_column and plain(name or "") in ("tumour", "tumor")
-    if not (tumour and brats) and (columns := find_columns(tables, *headers_for(name or "label"))):
-        return _from_columns(name or "label", [_renamed(column, label_map) for column in columns], options, label_map)
-    folders: Values = {(i, None): source.label for i, source in enumerate(sources) if source.label is not None}
-    if tumour or (brats and not name):
-        if options.task == "regression":
-            raise UserError("The target tumour is a class. Drop --data.task, or name a numeric --data.target.")
-        if not brats:
-            return None
-        new = label_map.rename(TUMOUR_LABELS.values())
-        return Target("tumour", None, tumour_labels={old: new[old] for old in new if new[old]})
-    if not name or (plain(name) == ("grade" if brats else "label") and folders and not options.label_column):
-        if options.task == "regression" and folders:
+    def read(self, sources: list[Source], strict: bool) -> Target:
+        """With `strict`, a key of the label map that matches nothing is refused."""
+        names = self._options.targets
+        target = self._from_flags(names) if len(names) > 1 else self._from_name(names[0] if names else "", sources)
+        if strict and (unused := self._label_map.unused()):
             raise UserError(
-                "Folders give classes, not numbers. Drop --data.task, or name a table's column as --data.target."
+                f"--data.label_map: no label is {listing(map(repr, unused))}. {_choice(self._label_map.seen - {''})}."
             )
-        new = label_map.rename(folders.values())
-        folders = {place: new[old] for place, old in folders.items() if new[old]}
-        return _merge_spellings(Target(name or "label", folders), label_map)
-    return None
-
-
-def _renamed(column: Column, label_map: LabelMap) -> Column:
-    new = label_map.rename(column.cells)
-    return replace(column, renamed=tuple(new[cell] for cell in column.cells))
-
-
-def _from_columns(name: str, columns: list[Column], options: DataOptions, label_map: LabelMap) -> Target:
-    kind = family(name)
-    regression = options.task == "regression" if options.task else kind == "survival" or _is_quantity(kind, columns)
-    censored = set()
-    gaps_are_na = kind in HEADERS or (kind != "label" and any(numeric_cells(column.cells) for column in columns))
-
-    def read(cell: str, table: Table) -> str | None:
-        if kind == "survival" and regression and CENSORED.search(cell):
-            censored.add(cell)
-            return None
-        if regression:
-            return read_number(cell, table)
-        return None if gaps_are_na and is_missing(cell) else cell
-
-    target = Target(name, gather(columns, read, class_key), regression, columns)
-    if censored:
-        rows = sum(
-            cell in censored and bool(match)
-            for c in columns
-            for cell, match in zip(c.cells, c.joined.matches, strict=True)
-        )
-        target.notes.append(
-            f"Censored survival is not a death, so it gives no value ({rows:,} rows: {listing(sorted(censored), 2)})."
-        )
-    if regression:
-        if not options.task and kind != "survival":
-            target.notes.append(f"{name} is read as a number to predict. For classes, set --data.task classification.")
+        if isinstance(target.task, MultiLabel):
+            return self._with_chosen_labels(target)
+        if target.task.column == "label":
+            return self._with_chosen_classes(target)
+        if self._options.classes:
+            name = target.task.target
+            raise UserError(f"{name} is a number. Drop --data.classes, or set --data.task classification.")
         return target
-    _refuse_several_labels(target, options.classes)
-    # pandas writes the classes 0 and 1 as 0.0 and 1.0 once a cell is blank, and a model must know them as the same.
-    if target.values and all(re.fullmatch(r"-?\d+(\.0)?", label) for label in set(target.values.values())):
-        target.values = {place: label.removesuffix(".0") for place, label in target.values.items()}
-    return _merge_spellings(target, label_map)
+
+    def _from_name(self, name: str, sources: list[Source]) -> Target:
+        """From the column of that name, the segmentations or the folders. With no name, the first that has labels."""
+        layout, must_be_column = next(iter(layouts_of(sources)), None), bool(self._options.label_column)
+        wanted = None if must_be_column else normalise_header(name)
+        segmentation_names = layout.segmentation_target if layout else ()
+        if wanted not in segmentation_names and (columns := self._tables.columns(name or "label")):
+            return self._from_columns(name or "label", columns)
+        folders = {(i, None): source.label for i, source in enumerate(sources) if source.label is not None}
+        if layout and segmentation_names and (not name or wanted in segmentation_names):
+            labels = {label: label for label in layout.segmentation_labels}
+            return self._from_files(segmentation_names[0], labels, "segmentations")
+        if not name or (folders and wanted == (layout.folder_target if layout else "label")):
+            return self._from_files(name or "label", folders, "folders")
+        self._report_missing(self._tables.not_found("label_column" if must_be_column else "target", name))
+        return Target((self._task_class or (Regression if usual_header(name) == SURVIVAL else MultiClass))(name), {})
+
+    def _from_files(self, name: str, labels: dict[Any, str], origin: str) -> Target:
+        task = (self._task_class or MultiClass)(name)
+        if labels and task.column != "label":
+            raise UserError(
+                f"{origin.capitalize()} give classes, not numbers. Drop --data.task, or name a table's column as "
+                "--data.target."
+            )
+        new = {label: self._label_map.rename(label) for label in sorted(set(labels.values()))}
+        if isinstance(task, MultiLabel):
+            if odd := [label for label in new if label not in self._label_map and not is_label_name(label)]:
+                raise UserError(f"The class {odd[0]!r} {NAME_RULE}. Rename it with --data.label_map.")
+            new = {label: BAR.join(bar_parts(text)) for label, text in new.items()}
+        values = {key: new[label] for key, label in labels.items() if new[label]}
+        if self._tables.joined and not self._options.targets:
+            outcome = f"the {origin} give the labels" if values else "no item has a label"
+            self._notes.append(f"No table has a column called label, so {outcome}. --data.target names another column.")
+        return Target(task, values, from_segmentation=origin == "segmentations")
+
+    def _from_columns(self, name: str, columns: list[Column]) -> Target:
+        renamed = list(map(self._renamed, columns))
+        task = (self._task_class or self._judge_task(name, renamed))(name)
+        if isinstance(task, MultiLabel):
+            return Target(task, read_lists(columns, self._label_map, commas=bool(self._task_class)))
+        if task.column != "label":
+            return Target(task, self._read_numbers(name, renamed))
+        is_measure = header_aliases(name) or (
+            usual_header(name) != "label" and any(numeric_cells(column.cells) for column in renamed)
+        )
+        values = gather(renamed, lambda cell, _: None if is_measure and is_missing(cell) else cell, class_key)
+        if isinstance(task, MultiClass):
+            self._refuse_several_labels(set(values.values()), renamed)
+        # pandas writes the classes 0 and 1 as 0.0 and 1.0 once a cell is blank, and a model must know them as the same.
+        if all(re.fullmatch(r"-?\d+(\.0)?", label) for label in set(values.values())):
+            values = {place: label.removesuffix(".0") for place, label in values.items()}
+        return Target(task, values)
+
+    def _from_flags(self, names: list[str]) -> Target:
+        """From a column of 0 and 1 for each name."""
+        found = {name: self._tables.columns(name) for name in names}
+        if absent := [name for name in names if not found[name]]:
+            self._report_missing(self._tables.not_found("target", listing(absent)))
+        every = [column for own in found.values() for column in own]
+        self._notes += blank_notes(every, self._label_map, self._options.label_map)
+        columns = {own[0].header if own else name: list(map(self._renamed, own)) for name, own in found.items()}
+        if len(set(map(usual_header, names))) < len(names):
+            raise UserError(f"--data.target names one column twice: {listing(names, 20)}. Name each once.")
+        values = read_flags(columns)
+        one_each = bool(values) and set(values.values()) <= set(columns) and is_one_hot(columns)
+        task = (self._task_class or (MultiClass if one_each else MultiLabel))()
+        if isinstance(task, MultiLabel):
+            return Target(replace(task, classes=tuple(columns)), values)
+        present = {text: split_labels(text)[0] for text in set(values.values())}
+        if task.column != "label" or (odd := sorted(t for t, own in present.items() if len(own) > 1 or t == NONE)):
+            example = f", but some items have {odd[0]}" if task.column == "label" else ""
+            raise UserError(
+                f"--data.task {task.kind} takes one value an item, and --data.target names {len(names)} columns"
+                f"{example}. Drop --data.task, or name one column."
+            )
+        if not self._task_class:
+            self._notes.append(
+                f"Every row has exactly one of {listing(columns)}, so each item has one class. For separate labels, "
+                "set --data.task multilabel."
+            )
+        return Target(task, {place: present[text][0] for place, text in values.items() if present[text]})
+
+    def _renamed(self, column: Column) -> Column:
+        return replace(column, renamed=tuple(map(cache(self._label_map.rename), column.cells)))
+
+    def _judge_task(self, name: str, columns: list[Column]) -> type[Task]:
+        """Judged on whole columns, so that the task does not depend on which images are at hand."""
+        if usual_header(name) == SURVIVAL:
+            return Regression
+        if not self._options.classes and any(BAR in cell or cell == NONE for c in columns for cell in set(c.cells)):
+            self._notes.append(f"{name} lists labels between bars, so an item may have any number of them.")
+            return MultiLabel
+        if _is_quantity(name, columns):
+            self._notes.append(f"{name} is read as a number to predict. For classes, set --data.task classification.")
+            return Regression
+        return MultiClass
+
+    def _read_numbers(self, name: str, columns: list[Column]) -> dict[Any, str]:
+        def is_censored(cell: str) -> bool:
+            return is_survival and bool(CENSORED.search(cell))
+
+        def read(cell: str, table: Table) -> str | None:
+            return None if is_censored(cell) else read_number(cell, table)
+
+        is_survival = usual_header(name) == SURVIVAL
+        if censored := [cell for column in columns for _, cell in column.matched() if is_censored(cell)]:
+            self._notes.append(
+                f"Censored survival is not a death, so it gives no value ({len(censored):,} rows: "
+                f"{listing(sorted(set(censored)), 2)})."
+            )
+        return gather(columns, read, class_key)
+
+    def _refuse_several_labels(self, labels: set[str], columns: list[Column]) -> None:
+        """But for those that `--data.classes` leaves out."""
+        several = comma_lists(labels) | {label for label in labels if BAR in label}
+        if classes := self._options.classes:
+            several = {label for label in several if class_key(label) in map(class_key, classes)}
+        for column in columns if several else ():
+            for row, cell in column.matched():
+                if cell in several:
+                    raise UserError(
+                        f"{column.where(row)}: {cell!r} holds several labels. To learn them all, set --data.task "
+                        "multilabel, or keep single classes with --data.classes."
+                    )
+
+    def _with_chosen_classes(self, target: Target) -> Target:
+        """With one spelling for each class."""
+        usual = usual_spellings(target.values.values(), "Labels", self._notes, class_key, self._label_map.new_names)
+        values, labels = {key: usual[label] for key, label in target.values.items()}, set(usual.values())
+        return replace(target, values=values, unwanted=labels - set(self._chosen(labels)))
+
+    def _with_chosen_labels(self, target: Target) -> Target:
+        """With one spelling for each label, and no value for an item of which nothing is known."""
+        parts = {text: split_labels(text) for text in set(target.values.values())}
+        usual = {name: name for name in target.task.classes}
+        if not usual:
+            names = (name for text in target.values.values() for side in parts[text] for name in side)
+            usual = usual_spellings(names, "Labels", self._notes, class_key, self._label_map.new_names)
+        classes = self._chosen(target.task.classes or sorted(set(usual.values())))
+        texts = {}
+        for text, sides in parts.items():
+            present, unknown = ({usual[name] for name in side}.intersection(classes) for side in sides)
+            if not classes or len(unknown - present) < len(classes):
+                texts[text] = join_labels(present, unknown - present)
+        values = {key: texts[text] for key, text in target.values.items() if text in texts}
+        return replace(target, task=replace(target.task, classes=classes), values=values)
+
+    def _chosen(self, labels: Collection[str]) -> tuple[str, ...]:
+        """Those of `--data.classes` as the data spells them, or else all."""
+        known, wanted = {class_key(label): label for label in labels}, self._options.classes or labels
+        if absent := [name for name in wanted if class_key(name) not in known]:
+            self._report_missing(f"--data.classes: no item has the class {listing(absent)}. {_choice(labels)}.")
+        return tuple(dict.fromkeys(name if name in labels else known.get(class_key(name), name) for name in wanted))
 
 
-def _is_quantity(kind: str, columns: list[Column]) -> bool:
-    """Judged on whole columns, so that the task does not depend on which images are at hand."""
+def _is_quantity(name: str, columns: list[Column]) -> bool:
     numbers = [number for column in columns for number in numeric_cells(column.cells)]
     distinct = set(numbers)
     if any(re.match(r"0\d", number) for number in distinct):
@@ -128,28 +247,8 @@ def _is_quantity(kind: str, columns: list[Column]) -> bool:
     if any(not float(number).is_integer() for number in distinct):
         return many or seldom_repeated
     # Whole numbers under `label` are usually the codes of classes, however many there are.
-    return many and (seldom_repeated or kind != "label")
+    return many and (seldom_repeated or normalise_header(name) != "label")
 
 
-def _refuse_several_labels(target: Target, classes: list[str] | None) -> None:
-    """A bar always separates labels. A comma or semicolon does where one part is also a label on its own."""
-    labels = {class_key(label) for label in set((target.values or {}).values())}
-    several = {
-        label
-        for label in (labels & set(map(class_key, classes)) if classes else labels)
-        if "|" in label
-        or (len(parts := re.split("[,;]", label)) > 1 and {part.strip(" []'\"") for part in parts} & labels)
-    }
-    for column in target.columns if several else ():
-        for row, (cell, match) in enumerate(zip(column.cells, column.joined.matches, strict=True)):
-            if match and class_key(cell) in several:
-                raise UserError(
-                    f"{column.where(row)}: {cell!r} holds several labels, and an item can have only one. "
-                    "Keep single classes with --data.classes, or make a yes-or-no column and name it as --data.target."
-                )
-
-
-def _merge_spellings(target: Target, label_map: LabelMap) -> Target:
-    target.values, notes = with_usual_spellings(target.values or {}, "Labels", class_key, label_map.new_names)
-    target.notes += notes
-    return target
+def _choice(labels: Collection[str]) -> str:
+    return f"Choose from {listing(sorted(labels), 20)}" if labels else "Give labels by folder or by table"
