@@ -14,6 +14,7 @@ from medkin.data.audit.sketch import sketch
 from medkin.data.catalogue import read_catalogue
 from medkin.data.options import DataOptions
 from medkin.data.splits import assign_splits, make_folds
+from medkin.tasks.multiclass import MultiClass
 
 
 def items_of(pictures, cases=None):
@@ -91,7 +92,10 @@ def test_patients_that_share_a_picture_are_one_group():
 @pytest.mark.parametrize("shared", [lambda n: ["logo"], lambda n: [f"x{n}", f"x{n + 1}"]], ids=["placeholder", "chain"])
 def test_ties_that_would_swallow_the_data_are_cut_and_do_not_leak(shared):
     items = patients_with([[*shared(n), f"a{n}", f"b{n}"] for n in range(40)])
-    for split in [assign_splits(items, DataOptions())[0], *make_folds(items, 3, DataOptions())]:
+    for split in [
+        assign_splits(items, MultiClass(), DataOptions())[0],
+        *make_folds(items, MultiClass(), 3, DataOptions()),
+    ]:
         used = items[split != "excluded"].assign(split=split)
         assert used.groupby("copy")["split"].nunique().max() == used.groupby("patient")["split"].nunique().max() == 1
         assert used.groupby("split")["patient"].nunique().min() >= 3
@@ -99,7 +103,7 @@ def test_ties_that_would_swallow_the_data_are_cut_and_do_not_leak(shared):
 
 def test_real_scans_are_copies_only_where_they_are(shared):
     cxr = read_catalogue(DataOptions(str(shared / "cxr"), str(shared / "cxr/splits.csv"), size=8)).items
-    split = assign_splits(cxr, DataOptions())[0]
+    split = assign_splits(cxr, MultiClass(), DataOptions())[0]
     assert cxr[split != "excluded"].groupby("copy")["split"].nunique().max() == 1
     assert 8 <= (split == "excluded").sum() <= 12
     assert read_catalogue(DataOptions(str(shared / "orl"), size=8)).items["copy"].is_unique

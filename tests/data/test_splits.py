@@ -6,6 +6,8 @@ from medkin.data.audit.copies import tie_patients
 from medkin.data.options import DataOptions
 from medkin.data.run_items import RunItems
 from medkin.data.splits import assign_splits, make_folds
+from medkin.tasks.multiclass import MultiClass
+from medkin.tasks.multilabel import MultiLabel, join_labels
 
 
 def items_of(patients, labels, splits=None, pixels=None):
@@ -28,7 +30,7 @@ def random_items(seed, patients=150):
 
 
 def split_of(items, **options):
-    return assign_splits(items, DataOptions(**options))[0]
+    return assign_splits(items, MultiClass(), DataOptions(**options))[0]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -71,7 +73,7 @@ def test_no_split_of_a_dozen_patients_has_only_one(seed):
 
 def test_a_given_split_loses_what_leaks():
     items = items_of([*"abcdaec"], [*"xxxxxxx"], ["train"] * 2 + ["val"] * 2 + ["test", "test", "train"], [*"1234526"])
-    split, notes = assign_splits(items, DataOptions())
+    split, notes = assign_splits(items, MultiClass(), DataOptions())
     assert list(split) == ["excluded", "excluded", "val", "val", "test", "test", "excluded"]
     assert "3 items" in notes[0]
 
@@ -86,12 +88,55 @@ def test_validation_comes_out_of_training_and_unlabelled_items_get_no_split():
 
 def test_folds_hold_out_each_patient_once_with_even_classes():
     items = random_items(0)
-    folds = make_folds(items, 5, DataOptions())
+    folds = make_folds(items, MultiClass(), 5, DataOptions())
     assert (sum(fold == "test" for fold in folds) == 1).all()
     for fold in folds:
         assert fold.groupby(items["patient"]).nunique().max() == fold.groupby(items["pixels"]).nunique().max() == 1
         shares = (fold == "test").groupby(items["label"]).mean()
         assert shares.between(0.17, 0.23).all()
+
+
+def findings(seed, patients=300):
+    """Patients of one to three items, with labels from common to so rare that three patients have them."""
+    random = np.random.default_rng(seed)
+    has = random.random((patients, 14)) < np.geomspace(0.4, 0.01, 14)
+    has[:, -3:] = False
+    for label in (-1, -2, -3):
+        has[random.choice(patients, 3, replace=False), label] = True
+    owners = np.repeat(np.arange(patients), random.integers(1, 4, patients))
+    labels = [join_labels(f"L{n}" for n in np.flatnonzero(row)) for row in has]
+    return items_of([f"p{n}" for n in owners], [labels[n] for n in owners])
+
+
+def label_counts(items, split):
+    labels = MultiLabel().memberships(items)
+    return pd.crosstab(labels.to_numpy(), split[labels.index].to_numpy())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_split_gets_its_fraction_of_every_label(seed):
+    items = findings(seed)
+    split = assign_splits(items, MultiLabel(), DataOptions())[0]
+    assert split.groupby(items["patient"]).nunique().max() == 1
+    counts = label_counts(items, split)[["train", "val", "test"]]
+    patients = items[["patient"]].join(MultiLabel().memberships(items)).groupby("label")["patient"].nunique()
+    assert (counts[patients >= 3] > 0).all(axis=None)
+    assert (counts - np.outer(counts.sum(axis=1), [0.65, 0.15, 0.2])).abs().max(axis=None) <= 4
+    shuffled = items.sample(frac=1, random_state=1)
+    assert assign_splits(shuffled, MultiLabel(), DataOptions())[0].sort_index().equals(split)
+    assert not assign_splits(items, MultiLabel(), DataOptions(split_seed=1))[0].equals(split)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_fold_gets_its_fraction_of_every_label(seed):
+    items = findings(seed)
+    folds = make_folds(items, MultiLabel(), 3, DataOptions())
+    assert (sum(fold == "test" for fold in folds) == 1).all()
+    for fold, again in zip(folds, make_folds(items[::-1], MultiLabel(), 3, DataOptions()), strict=True):
+        assert fold.groupby(items["patient"]).nunique().max() == 1 and again.sort_index().equals(fold)
+        counts = label_counts(items, fold)
+        assert (counts["test"] - counts.sum(axis=1) / 3).abs().max() <= 4
+        assert (counts.loc[["L11", "L12", "L13"]] > 0).all(axis=None)
 
 
 def test_a_history_knows_renamed_items_and_their_patients():

@@ -1,6 +1,7 @@
 """One patient, one split."""
 
 import re
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from medkin.console import listing
 from medkin.data.membership import among
 from medkin.data.options import DataOptions
+from medkin.data.stratify import stratify
 from medkin.errors import UserError
 from medkin.tasks import Task
 from medkin.user import digest
@@ -22,27 +24,37 @@ def position(name: str, seed: int) -> float:
     """A patient's place in [0, 1), from its name and the seed alone, so that adding data moves nobody.
 
     Names that differ only in their last number step round by the golden ratio. Any run of them, such as one class's,
-    then divides in nearly the exact shares, where a plain hash would do so only on average.
+    then divides in nearly the exact fractions, where a plain hash would do so only on average.
     """
     numbered = re.fullmatch(r"(.*?)([0-9]{1,18})([^0-9]*)", name, re.DOTALL)
     stem, number = (numbered[1] + numbered[3], int(numbered[2])) if numbered else (name, 0)
     return (int(digest(seed, stem), 16) + number * GOLDEN) % 2**64 / 2**64
 
 
-def divide(items: pd.DataFrame, shares: dict[str, float], seed: int) -> pd.Series:
-    """Each item's split: by its patient's position, then the fewest moves that give each split every class."""
-    groups = items["group"]
-    held = pd.DataFrame({"group": groups, "label": items["label"].fillna("")}).drop_duplicates()
-    names = [name for name in SPLITS if shares.get(name)]
-    edges = np.cumsum([0, *(shares[name] for name in names)]) / sum(shares.values())
-    place = {group: position(group, seed) for group in held["group"]}
-    split = {group: int(np.searchsorted(edges[1:-1], at, side="right")) for group, at in place.items()}
-    labels: dict[str, list[str]] = {}
-    members: dict[str, list[str]] = {}
-    counts = {label: [0] * len(names) for label in held["label"]}
-    for group, label in zip(held["group"], held["label"], strict=True):
-        labels.setdefault(group, []).append(label)
-        members.setdefault(label, []).append(group)
+def _positions(items: pd.DataFrame, seed: int) -> dict[str, float]:
+    return {group: position(group, seed) for group in items["group"].unique().tolist()}
+
+
+def divide(items: pd.DataFrame, task: Task, fractions: dict[str, float], positions: dict[str, float]) -> pd.Series:
+    """Each item's split: by its patient's position, then the fewest moves that give each split every class.
+
+    Where items have several labels, positions would spread the rare ones badly, so they are stratified first.
+    """
+    groups, memberships = items["group"], task.memberships(items)
+    pairs = items[["group"]].join(memberships.rename("label")).astype(object).fillna("").drop_duplicates()
+    names = [name for name in SPLITS if fractions.get(name)]
+    edges = np.cumsum([0, *(fractions[name] for name in names)]) / sum(fractions.values())
+    place = {group: positions[group] for group in groups.unique().tolist()}
+    if memberships.index.has_duplicates:
+        split = stratify(groups, memberships, [fractions[name] for name in names], positions)
+    else:
+        split = {group: int(np.searchsorted(edges[1:-1], at, side="right")) for group, at in place.items()}
+    labels: dict[str, list[str]] = defaultdict(list)
+    members: dict[str, list[str]] = defaultdict(list)
+    counts = {label: [0] * len(names) for label in pairs["label"].unique()}
+    for group, label in zip(pairs["group"].tolist(), pairs["label"].tolist(), strict=True):
+        labels[group].append(label)
+        members[label].append(group)
         counts[label][split[group]] += 1
 
     def move(group: str, to: int) -> None:
@@ -51,34 +63,30 @@ def divide(items: pd.DataFrame, shares: dict[str, float], seed: int) -> pd.Serie
             counts[own][to] += 1
         split[group] = to
 
-    for wanting in range(len(names)):
-        middle = edges[wanting : wanting + 2].mean()
-        for label in sorted(label for label in members if not counts[label][wanting]):
+    def is_needed(group: str) -> bool:
+        return any(counts[own][split[group]] == 1 for own in labels[group])
+
+    for to in range(len(names)):
+        middle = edges[to : to + 2].mean()
+        for label in sorted(label for label in members if not counts[label][to]):
             # Training comes before validation, and validation before the test, where there are too few for all.
-            moves = [
-                (needed, abs(place[group] - middle), group)
-                for group in members[label]
-                if not (needed := any(counts[own][split[group]] == 1 for own in labels[group]))
-                or split[group] > wanting
-            ]
-            if moves and not counts[label][wanting]:
-                move(min(moves)[2], wanting)
+            movable = [group for group in members[label] if not is_needed(group) or split[group] > to]
+            if movable and not counts[label][to]:
+                move(min(movable, key=lambda group: (is_needed(group), abs(place[group] - middle), group)), to)
         # A lone patient has nobody to retrieve, and no interval.
-        if wanting and len(split) >= ENOUGH_FOR_PAIRS and list(split.values()).count(wanting) == 1:
-            spare = [
-                group for group, at in split.items() if not at and all(counts[own][0] > 1 for own in labels[group])
-            ]
+        if to and len(split) >= ENOUGH_FOR_PAIRS and list(split.values()).count(to) == 1:
+            spare = [group for group, at in split.items() if not at and not is_needed(group)]
             if spare:
-                move(min(spare, key=lambda group: (abs(place[group] - middle), group)), wanting)
+                move(min(spare, key=lambda group: (abs(place[group] - middle), group)), to)
     return groups.map({group: names[at] for group, at in split.items()})
 
 
 def without_leaks(items: pd.DataFrame, split: pd.Series) -> pd.Series:
     """`split`, with training and then validation giving up each item whose picture or patient a later split has."""
-    for lesser, held_out in (("train", ["val", "test"]), ("val", ["test"])):
+    for earlier, held_out in (("train", ["val", "test"]), ("val", ["test"])):
         later = items[split.isin(held_out)]
         leaking = among(items["copy"], later["copy"]) | among(items["group"], later["group"])
-        split = split.mask((split == lesser) & leaking, EXCLUDED)
+        split = split.mask((split == earlier) & leaking, EXCLUDED)
     return split
 
 
@@ -96,12 +104,12 @@ def assign_splits(items: pd.DataFrame, task: Task, options: DataOptions) -> tupl
 
     given, split = split, without_leaks(items, split)
     if "val" not in named and (pool := split == "train").any():
-        shares = {"train": 1 - options.val_share - options.test_share, "val": options.val_share}
-        shares["test"] = 0 if "test" in named else options.test_share
-        split[pool] = divide(items[pool], shares, options.split_seed)
+        fractions = {"train": 1 - options.val_share - options.test_share, "val": options.val_share}
+        fractions["test"] = 0 if "test" in named else options.test_share
+        split[pool] = divide(items[pool], task, fractions, _positions(items, options.split_seed))
         split = without_leaks(items, split)
-    for lesser, name, held_out in (("train", "training", "val or test"), ("val", "validation", "test")):
-        if (leaking := (given == lesser) & (split == EXCLUDED)).any():
+    for earlier, name, held_out in (("train", "training", "val or test"), ("val", "validation", "test")):
+        if (leaking := (given == earlier) & (split == EXCLUDED)).any():
             notes.append(
                 f"Left out of {name}, as their picture or patient is also in {held_out}: {leaking.sum():,} items "
                 f"({listing(items['id'][leaking], 3)})."
@@ -121,15 +129,24 @@ def make_folds(items: pd.DataFrame, task: Task, folds: int, options: DataOptions
         raise UserError(
             f"--folds cannot be {folds} with {groups.nunique():,} patients. Give from 2 up to their number."
         )
-    counts = pd.crosstab(groups, items["label"].fillna(""))
-    shares = (counts / counts.sum()).to_numpy()
-    # Largest first, each patient joins the fold that has least of its classes so far, and then the fewest patients.
-    order = np.lexsort(([position(group, options.split_seed) for group in counts.index], -shares.max(1)))
-    held, sizes, fold_of = np.zeros((folds, shares.shape[1])), np.zeros(folds), {}
-    for i in order:
-        fold = np.lexsort((sizes, (held @ shares[i]).round(12)))[0]
-        held[fold], sizes[fold], fold_of[counts.index[i]] = held[fold] + shares[i], sizes[fold] + 1, fold
+    memberships, positions = task.memberships(items), _positions(items, options.split_seed)
+    if memberships.index.has_duplicates:
+        fold_of = stratify(groups, memberships, [1 / folds] * folds, positions)
+    else:
+        fold_of = _folds_of_classes(groups, memberships.reindex(items.index).fillna(""), folds, positions)
     rest = {"train": 1 - options.val_share, "val": options.val_share}
-    inside = groups.map(fold_of)
-    splits = (divide(items[inside != fold], rest, options.split_seed) for fold in range(folds))
+    item_folds = groups.map(fold_of)
+    splits = (divide(items[item_folds != fold], task, rest, positions) for fold in range(folds))
     return [without_leaks(items, split.reindex(items.index, fill_value="test")) for split in splits]
+
+
+def _folds_of_classes(groups: pd.Series, labels: pd.Series, folds: int, positions: dict[str, float]) -> dict[str, int]:
+    """Largest first, each group joins the fold that has least of its classes so far, and then the fewest groups."""
+    counts = pd.crosstab(groups, labels)
+    weights = (counts / counts.sum()).to_numpy()
+    order = np.lexsort(([positions[group] for group in counts.index], -weights.max(1)))
+    held, sizes, fold_of = np.zeros((folds, weights.shape[1])), np.zeros(folds), {}
+    for i in order:
+        fold = np.lexsort((sizes, (held @ weights[i]).round(12)))[0]
+        held[fold], sizes[fold], fold_of[counts.index[i]] = held[fold] + weights[i], sizes[fold] + 1, fold
+    return fold_of
