@@ -8,6 +8,8 @@ from medkin.data.audit.findings import audit
 from medkin.data.audit.shortcuts import find_shortcuts
 from medkin.data.catalogue import read_catalogue
 from medkin.data.options import DataOptions
+from medkin.tasks.multiclass import MultiClass
+from medkin.tasks.multilabel import MultiLabel
 
 
 def frame(count, **columns):
@@ -25,7 +27,7 @@ def test_findings_worked_out_on_paper():
         copy=["x", "y", "z", "v", "x", "y", "w", "z"],
         patient=[None, None, "p", "p", None, None, None, "q"],
     )
-    assert json.loads(json.dumps(audit(items))) == {
+    assert json.loads(json.dumps(audit(items, MultiClass()))) == {
         "duplicates": [["0", "4"], ["2", "7"]],
         "conflicting_labels": [["0", "4"]],
         "leaked": ["3", "4"],
@@ -44,7 +46,7 @@ def test_findings_worked_out_on_paper():
 
 @pytest.mark.parametrize("count", [0, 1, 3])
 def test_unlabelled_items_with_no_split(count):
-    findings = audit(frame(count, label=None, split=None, copy=range(count)))
+    findings = audit(frame(count, label=None, split=None, copy=range(count)), MultiClass())
     assert findings.pop("class_counts") == ({"unassigned": {"(no label)": count}} if count else {})
     assert not any(findings.values())
 
@@ -58,7 +60,7 @@ def test_unlabelled_items_with_no_split(count):
     ],
 )
 def test_shortcuts(columns, sentence):
-    assert sentence in " ".join(find_shortcuts(frame(100, label=["a"] * 50 + ["b"] * 50, **columns)))
+    assert sentence in " ".join(find_shortcuts(frame(100, label=["a"] * 50 + ["b"] * 50, **columns), MultiClass()))
 
 
 def test_properties_that_say_nothing_are_no_shortcuts():
@@ -66,12 +68,24 @@ def test_properties_that_say_nothing_are_no_shortcuts():
     for sizes in (2, 10, 100, 10_000):
         labels = rng.choice(["a", "b", "c"], 300, p=[0.8, 0.15, 0.05])
         items = frame(300, label=labels, width=rng.integers(sizes, size=300), format=rng.choice(["png", "bmp"], 300))
-        assert find_shortcuts(items) == []
+        assert find_shortcuts(items, MultiClass()) == []
+
+
+def test_each_label_is_counted_and_an_unknown_one_conflicts_with_nothing():
+    items = frame(5, label=["a|b", "a|?b", "(none)", "a", None], pixels=[*"xxyyy"], copy=[*"xxyyy"])
+    findings = audit(items, MultiLabel(classes=("a", "b")))
+    assert findings["conflicting_labels"] == [["2", "3", "4"]]
+    assert findings["class_counts"] == {"train": {"a": 3, "b": 1, "(none)": 1, "(no label)": 1}}
+
+
+def test_a_shortcut_to_one_of_several_labels():
+    items = frame(100, label=["a", "a|b", "b", "(none)"] * 25, stored_channels=[3, 3, 1, 1] * 10 + [1] * 60)
+    assert "Only one class, a, has RGB files (20 of its 50)" in find_shortcuts(items, MultiLabel())[0]
 
 
 def audit_folder(root):
     items = read_catalogue(DataOptions(root=str(root), size=8)).items
-    return audit(items.assign(id=items["id"].str.extract(r"/(.*)\.")[0]))
+    return audit(items.assign(id=items["id"].str.extract(r"/(.*)\.")[0]), MultiClass())
 
 
 def test_chest_x_rays_have_one_rgb_class_and_copies_only_among_covid(shared):

@@ -10,11 +10,11 @@ from medkin.data.audit.sketch import FREQUENCY, LOOSE, STRICT, are_copies, diffe
 # Up to ALL_PAIRS pictures are all compared. More are sorted by each of several hashes, and compared in blocks.
 ALL_PAIRS, HASHES, BITS, BLOCK = 4096, 8, 24, 256
 # A resized pair that is only loosely alike must be this much closer than either is to its third-nearest picture.
-STANDS_OUT = 0.2
-# More versions of one picture than this, or than this share of the data, are a family of look-alikes or a chain.
-MOST_VERSIONS, MOST_VERSIONS_SHARE, FEW = 50, 0.2, 3
-# Patients that copies would tie to more than this share of the pictures share a placeholder, or form a chain.
-MOST_TIED_SHARE = 0.25
+NEAREST_RATIO = 0.2
+# More versions of one picture than this, or than this fraction of the data, are look-alikes or a chain.
+MOST_VERSIONS, MOST_VERSIONS_FRACTION, FEW = 50, 0.2, 3
+# Patients that copies would tie to more than this fraction of the pictures share a placeholder, or form a chain.
+MOST_TIED_FRACTION = 0.25
 
 
 def find_copies(items: pd.DataFrame, out_of: int = 0) -> pd.Series:
@@ -27,10 +27,10 @@ def find_copies(items: pd.DataFrame, out_of: int = 0) -> pd.Series:
     sketched = np.flatnonzero(firsts["sketch"].notna())
     one, other, distances = _alike(unpack(firsts["sketch"].iloc[sketched]), pd.factorize(firsts["case"])[0][sketched])
     one, other = sketched[one], sketched[other]
-    most = np.clip(MOST_VERSIONS_SHARE * (out_of or len(digests)), FEW, MOST_VERSIONS)
+    most = np.clip(MOST_VERSIONS_FRACTION * (out_of or len(digests)), FEW, MOST_VERSIONS)
     limit = 1 - STRICT.cosine
     while True:
-        least = _least_connected(len(digests), one, other)
+        least = _component_minima(len(digests), one, other)
         crowded = np.bincount(least)[least[one]] > most
         if not crowded.any():
             return pd.Series(digests[least[places]], items.index)
@@ -46,10 +46,10 @@ def tie_patients(items: pd.DataFrame) -> pd.Series:
     if len(pictures) == len(items):
         return items["patient"]
     patients, names = pd.factorize(items["patient"], sort=True)
-    least = _least_connected(len(names) + len(pictures), patients, len(names) + copies)
+    least = _component_minima(len(names) + len(pictures), patients, len(names) + copies)
     members, shown = (np.bincount(part, minlength=len(names)) for part in np.split(least, [len(names)]))
-    swallows = (members > FEW) & (shown > max(1, MOST_TIED_SHARE * len(pictures)))
-    return pd.Series(names[np.where(swallows[least[patients]], patients, least[patients])], items.index)
+    too_large = (members > FEW) & (shown > max(1, MOST_TIED_FRACTION * len(pictures)))
+    return pd.Series(names[np.where(too_large[least[patients]], patients, least[patients])], items.index)
 
 
 def candidates(among: pd.Series, sketches: pd.Series) -> np.ndarray:
@@ -73,7 +73,7 @@ def nearest(sketches: pd.Series, others: pd.Series) -> tuple[np.ndarray, np.ndar
     return places, cosines
 
 
-def _least_connected(count: int, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+def _component_minima(count: int, one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """For each of `count` nodes, the least node that these edges lead to."""
     if not len(one):
         return np.arange(count)
@@ -95,9 +95,9 @@ def _alike(packed: np.ndarray, cases: np.ndarray) -> tuple[np.ndarray, np.ndarra
         if len(one := np.flatnonzero(distances <= 1 - LOOSE.cosine)):
             other, sides = closest[one], (vectors[one], vectors[closest[one]])
             third = np.maximum(*(np.sort(cosines[side])[:, -3:][:, 0] for side in (one, other)))
-            stands_out = distances[one] <= STANDS_OUT * (1 - third)
+            distinct = distances[one] <= NEAREST_RATIO * (1 - third)
             resized = differ_in_size(packed[rows[one]], packed[rows[other]])
-            same = are_copies(*sides, STRICT) | (resized & stands_out & are_copies(*sides, LOOSE))
+            same = are_copies(*sides, STRICT) | (resized & distinct & are_copies(*sides, LOOSE))
             pairs.append((rows[one[same]], rows[other[same]], distances[one[same]]))
     one, other, distances = map(np.concatenate, zip(*pairs, strict=True))
     return one, other, distances

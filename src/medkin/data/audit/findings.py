@@ -23,14 +23,14 @@ def audit(items: pd.DataFrame, task: Task) -> dict[str, Any]:
     splits_of_patient = items.groupby("patient")["split"].nunique()
     return {
         "duplicates": _groups(items, "pixels", differing="id"),
-        "conflicting_labels": _groups(items, "pixels", differing="label"),
+        "conflicting_labels": _conflicting_labels(items, task),
         "leaked": items["id"][held_out & (same_pixels | same_patient)].tolist(),
         "near_duplicates": _groups(items, "copy", differing="pixels"),
         # An exact copy in train is one of the versions, and is already listed as leaked.
         "near_leaked": items["id"][held_out & (versions_in_train > same_pixels)].tolist(),
         "patients_in_two_splits": splits_of_patient.index[splits_of_patient > 1].tolist(),
-        "class_counts": _class_counts(items),
-        "shortcuts": find_shortcuts(items),
+        "class_counts": _class_counts(items, task),
+        "shortcuts": find_shortcuts(items, task),
     }
 
 
@@ -43,8 +43,19 @@ def _groups(items: pd.DataFrame, same: str, differing: str) -> list[list[str]]:
     return list(groups.values())
 
 
-def _class_counts(items: pd.DataFrame) -> dict[str, dict[str, int]]:
-    """Every split lists every class, so that one it lacks shows as 0."""
-    splits, labels = items["split"].astype(object).fillna(NO_SPLIT), items["label"].astype(object).fillna(NO_LABEL)
-    counts = pd.crosstab(splits, labels)
+def _conflicting_labels(items: pd.DataFrame, task: Task) -> list[list[str]]:
+    """The duplicates whose labels disagree. A label that is unknown for one of them disagrees with nothing."""
+    differing = items[items.groupby("pixels")["label"].transform("nunique") > 1]
+    if differing.empty:
+        return []
+    task = task.for_items(differing)
+    truth = pd.DataFrame(task.perfect_predictions(task.encode(differing)).numpy(), differing.index)
+    disagree = (truth.groupby(differing["pixels"]).transform("nunique") > 1).any(axis=1)
+    return _groups(differing[disagree], "pixels", differing="label")
+
+
+def _class_counts(items: pd.DataFrame, task: Task) -> dict[str, dict[str, int]]:
+    """Every split lists every class, so that one it lacks shows as 0. An item counts under each of its labels."""
+    rows = items[["split"]].join(task.memberships(items).rename("label")).astype(object).reset_index(drop=True)
+    counts = pd.crosstab(rows["split"].fillna(NO_SPLIT), rows["label"].fillna(NO_LABEL))
     return {split: counts.loc[split].to_dict() for split in ("train", "val", "test", NO_SPLIT) if split in counts.index}
