@@ -29,7 +29,7 @@ def data(tmp_path_factory):
     root, random = tmp_path_factory.mktemp("findings"), np.random.default_rng(0)
     truth = random.random((160, 3)) < [0.5, 0.3, 0.2]
     for n, row in enumerate(truth):
-        picture = np.asarray(Image.fromarray(cloud(n)).resize((32, 32))) // 3
+        picture = np.asarray(cloud(n, 32)) // 3
         for present, place in zip(row, [np.s_[2:6], np.s_[12:20, 12:20], np.s_[26:30:2]], strict=True):
             picture[place] += np.uint8(150 * present)
         Image.fromarray(picture).save(root / f"scan{n}.png")

@@ -3,6 +3,7 @@ import re
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import imagecodecs
 import numpy as np
@@ -14,6 +15,7 @@ from PIL import Image, ImageOps
 from medkin.data.layouts.scan import scan
 from medkin.errors import UserError
 from medkin.io.decode import decode, load_image
+from medkin.io.source import Source
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -248,3 +250,19 @@ def test_threads_decode_as_one_does(shared):
     with ThreadPoolExecutor(8) as pool:
         together = list(pool.map(decode, sources))
     assert all(torch.equal(one.pixels, decode(source).pixels) for one, source in zip(together, sources, strict=True))
+
+
+def test_a_case_has_any_number_of_named_channels(tmp_path, write_nifti):
+    volumes = np.random.default_rng(0).integers(1, 256, (5, 4, 6, 8), dtype=np.uint8)
+    files = [(write_nifti(tmp_path / f"{n}.nii", volume, "RAS"),) for n, volume in enumerate(volumes)]
+    case = Source("case", "case", tmp_path, tuple(files), channels=tuple("abcde"))
+    decoded = decode(case)
+    assert (decoded.slices, decoded.stored_channels) == ([0, 1, 2, 3], 5)
+    np.testing.assert_allclose(decoded.pixels, volumes.swapaxes(0, 1) / 255, atol=1e-6)
+    for last, message in (
+        ((write_nifti(tmp_path / "small.nii", volumes[0, :3]),), "its e is in colour, or of another size"),
+        ((write_nifti(tmp_path / "far.nii", volumes[0], "RAS", shift=9),), "mm from its a"),
+        ((), "lacks the file of one channel"),
+    ):
+        with pytest.raises(UserError, match=message):
+            decode(replace(case, files=(*files[:4], last)))

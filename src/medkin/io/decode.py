@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from medkin.errors import UserError
+from medkin.io.channels import Channels
 from medkin.io.formats import reading
 from medkin.io.intensity import Stored, at_depth, bits_for, depth_of, to_unit
 from medkin.io.readers import read, read_masks
-from medkin.io.source import Decoded, Intensity, Source
+from medkin.io.source import Decoded, Depth, Intensity, Source
 from medkin.io.volume import Volume, filled_slices, square_pixels
 
 
@@ -40,17 +41,41 @@ def decode(source: Source, intensity: Intensity = "viewer", bit_depth: int = 0) 
     with reading(source.path):
         if source.reader:
             return source.reader(source)
-        stored, format = read(source.files[0], intensity)
-        if depth := depth_of(stored, intensity):
-            stored = at_depth(stored, bits_for(depth, bit_depth))
-        values = to_unit(stored, intensity)
+        channels = [_read_channel(files, intensity, bit_depth) for files in source.files]
+        stored, format, depth = channels[0]
+        if len(channels) > 1:
+            stored = _stacked([channel[0] for channel in channels], source.channels)
+            depth = max(filter(None, (channel[2] for channel in channels)), default=None)
+        values = stored.values
         if stored.affine is not None:
-            return replace(_sliced(replace(stored, values=values), stored.affine, format, source.masks), depth=depth)
+            return replace(_sliced(stored, stored.affine, format, source.masks), depth=depth)
         mask = _channels_first(read_masks(source.masks, values.shape)) if source.masks else None
         slices = list(range(len(values))) if len(values) > 1 else None
         return Decoded(
             _channels_first(values), slices, format, stored.channels, mask, depth=depth, frames=stored.frames
         )
+
+
+def _read_channel(files: tuple[Path, ...], intensity: Intensity, bit_depth: int) -> tuple[Stored, str, Depth | None]:
+    """With its values in [0, 1]."""
+    if not files:
+        raise UserError("it lacks the file of one channel; add it or remove the case")
+    stored, format = read(files, intensity)
+    if depth := depth_of(stored, intensity):
+        stored = at_depth(stored, bits_for(depth, bit_depth))
+    return replace(stored, values=to_unit(stored, intensity)), format, depth
+
+
+def _stacked(channels: list[Stored], names: Channels) -> Stored:
+    """Grey pictures of one size, or grey volumes on one grid, as the channels of one."""
+    first, values = channels[0], []
+    for name, channel in zip(names, channels, strict=True):
+        if channel.values.shape != (*first.values.shape[:3], 1) or (channel.affine is None) != (first.affine is None):
+            raise UserError(f"its {name} is in colour, or of another size than its {names[0]}; replace it")
+        if channel.affine is not None and first.affine is not None:
+            Volume(channel.values, channel.affine).check_grid(Volume(first.values, first.affine), f"its {names[0]}")
+        values.append(channel.values)
+    return Stored(np.concatenate(values, -1), 1, len(channels), affine=first.affine)
 
 
 def _sliced(stored: Stored, affine: np.ndarray, format: str, masks: tuple[Path, ...]) -> Decoded:

@@ -7,11 +7,11 @@ import numpy as np
 from medkin.io.source import Depth, Intensity
 
 BIT_DEPTHS = (8, 10, 12, 14, 16)
-# Up to this share of a picture's non-zero pixels may be hot, and say nothing of its detector's depth.
-HOT_SHARE = 0.002
+# Up to this fraction of a picture's non-zero pixels may be hot, and say nothing of its detector's depth.
+HOT_FRACTION = 0.002
 
 
-class Guessed(int):
+class GuessedWhite(int):
     """A white level judged from one file's values, which the data set's depth should replace."""
 
 
@@ -60,16 +60,16 @@ def white_level(values: np.ndarray) -> float | None:
         return None
     if int(high) % 257 == 0 and not (values.astype(np.uint16) % 257).any():  # An 8-bit picture, widened.
         return 65535
-    return Guessed(next(2**bits - 1 for bits in BIT_DEPTHS if int(high) < 2**bits))
+    return GuessedWhite(next(2**bits - 1 for bits in BIT_DEPTHS if int(high) < 2**bits))
 
 
 def depth_of(stored: Stored, intensity: Intensity) -> Depth | None:
     """None where the file states its scale, or the rule needs none."""
-    if intensity != "viewer" or not isinstance(stored.white, Guessed):
+    if intensity != "viewer" or not isinstance(stored.white, GuessedWhite):
         return None
     whole = bulk = stored.white.bit_length()
     lit = np.count_nonzero(stored.values)
-    hot = max(HOT_SHARE * lit, stored.values.shape[-1] if lit >= 100 else 0)
+    hot = max(HOT_FRACTION * lit, stored.values.shape[-1] if lit >= 100 else 0)
     while bulk > BIT_DEPTHS[0] and np.count_nonzero(stored.values >= 2 ** (bulk - 2)) <= hot:
         bulk -= 2
     return Depth(whole, bulk)
