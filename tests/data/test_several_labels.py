@@ -104,6 +104,11 @@ def test_bars_anywhere_in_the_column_give_several_labels(read):
     assert read(table("label", "A", "", "B", "A|B")) == (MultiLabel("label", ("A", "B")), ["A", None, "B"])
 
 
+def test_a_split_file_needs_no_bar(read):
+    assert read(table("label", "A", "(none)", "?B")) == (MultiLabel("label", ("A", "B")), ["A", "(none)", "?B"])
+    assert read(table("label", "A", "both", "B"), label_map={"both": "A|B"})[1] == ["A", "A|B", "B"]
+
+
 def test_the_parts_merge_their_spellings(read):
     text = table("label", "lung_opacity | Mass", "Lung Opacity|Mass|mass|", "Lung Opacity") + "f0,Mass|lung opacity\n"
     assert read(text)[1] == ["Lung Opacity|Mass"] * 2 + ["Lung Opacity"]

@@ -40,9 +40,8 @@ def phantom(seed: int) -> tuple[np.ndarray, np.ndarray]:
     for side in (-1, 1):
         tissue[radius(np.array([0.12 * side, 0, 0]), random.uniform([0.05, 0.2, 0.3], [0.1, 0.35, 0.5])) < 1] = FLUID
     for _ in range(random.integers(4, 10)):
-        spot = radius(
-            random.uniform([-0.45, -0.55, -1], [0.45, 0.55, 1]), random.uniform(0.5, 1.3) * np.array([0.07, 0.07, 0.15])
-        )
+        centre = random.uniform([-0.45, -0.55, -1], [0.45, 0.55, 1])
+        spot = radius(centre, random.uniform(0.5, 1.3) * np.array([0.07, 0.07, 0.15]))
         tissue[spot < 1] += random.uniform(0.4, 0.9) * (OEDEMA - tissue[spot < 1])
 
     centre = random.uniform([-0.3, -0.3, -0.9], [0.3, 0.3, 0.9])

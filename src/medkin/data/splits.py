@@ -44,11 +44,10 @@ def divide(items: pd.DataFrame, task: Task, fractions: dict[str, float], positio
     pairs = items[["group"]].join(memberships.rename("label")).astype(object).fillna("").drop_duplicates()
     names = [name for name in SPLITS if fractions.get(name)]
     edges = np.cumsum([0, *(fractions[name] for name in names)]) / sum(fractions.values())
-    place = {group: positions[group] for group in groups.unique().tolist()}
     if memberships.index.has_duplicates:
         split = stratify(groups, memberships, [fractions[name] for name in names], positions)
     else:
-        split = {group: int(np.searchsorted(edges[1:-1], at, side="right")) for group, at in place.items()}
+        split = {group: int(np.searchsorted(edges[1:-1], positions[group], "right")) for group in groups.unique()}
     labels: dict[str, list[str]] = defaultdict(list)
     members: dict[str, list[str]] = defaultdict(list)
     counts = {label: [0] * len(names) for label in pairs["label"].unique()}
@@ -72,12 +71,12 @@ def divide(items: pd.DataFrame, task: Task, fractions: dict[str, float], positio
             # Training comes before validation, and validation before the test, where there are too few for all.
             movable = [group for group in members[label] if not is_needed(group) or split[group] > to]
             if movable and not counts[label][to]:
-                move(min(movable, key=lambda group: (is_needed(group), abs(place[group] - middle), group)), to)
+                move(min(movable, key=lambda group: (is_needed(group), abs(positions[group] - middle), group)), to)
         # A lone patient has nobody to retrieve, and no interval.
         if to and len(split) >= ENOUGH_FOR_PAIRS and list(split.values()).count(to) == 1:
             spare = [group for group, at in split.items() if not at and not is_needed(group)]
             if spare:
-                move(min(spare, key=lambda group: (abs(place[group] - middle), group)), to)
+                move(min(spare, key=lambda group: (abs(positions[group] - middle), group)), to)
     return groups.map({group: names[at] for group, at in split.items()})
 
 

@@ -54,11 +54,10 @@ def read_case(source: Source) -> Decoded:
 def _modalities(source: Source) -> tuple[list[Volume], str]:
     """T1, T1ce, T2 and FLAIR on one axial grid, and their format."""
     if len(source.files) == 1:
-        stacked = _nifti(source.files[0][0])
+        stacked = _axial_volumes(source.files[0][0])
         if len(stacked) != 4:
             raise UserError(f"it holds {len(stacked)} of the 4 volumes FLAIR, T1, T1ce and T2; replace or remove it")
-        flair, *others = stacked
-        return [*others, flair], "nifti"
+        return [*stacked[1:], stacked[0]], "nifti"
     if missing := [name for name, files in zip(MODALITIES, source.files, strict=True) if not files]:
         raise UserError(f"case {source.id} has no {' or '.join(missing)}; add it or remove the case")
     if source.files[0][0].name.lower().endswith(DICOM_SUFFIXES):
@@ -76,7 +75,7 @@ def _volume(stored: Stored) -> Volume:
     return Volume(values, stored.affine)
 
 
-def _nifti(path: Path) -> list[Volume]:
+def _axial_volumes(path: Path) -> list[Volume]:
     from medkin.io.nifti import read_volumes  # Every scan imports this module, and few need nibabel.
 
     return [_volume(stored).axial() for stored in read_volumes(path)]
@@ -84,7 +83,7 @@ def _nifti(path: Path) -> list[Volume]:
 
 def _axial(path: Path, t1: Volume | None = None) -> Volume:
     with reading(path):
-        volume = _nifti(path)[0]
+        volume = _axial_volumes(path)[0]
         if t1:
             volume.check_grid(t1, "the case's T1")
         return volume

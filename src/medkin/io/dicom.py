@@ -22,13 +22,13 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\b")
 Frame = tuple[Dataset, int]
 
 
-def read_dicom(paths: Sequence[Path], window: bool, placed: bool = True) -> Stored:
+def read_dicom(paths: Sequence[Path], window: bool, by_position: bool = True) -> Stored:
     """The frames of one file, or the slices of a series.
 
     Args:
         paths: The files, in any order.
         window: Whether to apply the header's window.
-        placed: Whether to order frames by their place in the patient, where they form a volume.
+        by_position: Whether to order frames by their place in the patient, where they form a volume.
     """
     frames: list[Frame] = []
     raws: list[np.ndarray] = []
@@ -42,7 +42,7 @@ def read_dicom(paths: Sequence[Path], window: bool, placed: bool = True) -> Stor
             frames += [(dataset, index) for index in range(len(raw))]
 
     affine = None
-    if placed and len(frames) > 1 and (volume := stack([plane(*frame) for frame in frames])):
+    if by_position and len(frames) > 1 and (volume := stack([plane(*frame) for frame in frames])):
         order, affine = volume
         check_size(raws[0].shape[0], raws[0].shape[1], len(order))
         frames, raws = [frames[index] for index in order], [raws[index] for index in order]
@@ -71,10 +71,6 @@ def read_dicom(paths: Sequence[Path], window: bool, placed: bool = True) -> Stor
         dataset.get("PhotometricInterpretation") == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
     )
     return Stored(values, white, 1, inverted, padding, affine, digests)
-
-
-def read_header(path: Path) -> Dataset:
-    return pydicom.dcmread(path, force=True, stop_before_pixels=True)
 
 
 def plane(dataset: Dataset, frame: int = 0) -> Plane | None:

@@ -6,7 +6,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from medkin.errors import UserError
-from medkin.io.intensity import Stored, at_depth, bits_for, depth_of, to_unit, white_level
+from medkin.io.intensity import Stored, at_depth, to_unit, white_level
 from medkin.io.raster import over_black
 from medkin.io.source import Intensity
 
@@ -24,8 +24,7 @@ def as_pixels(picture: Picture, intensity: Intensity, bit_depth: int | None, axe
         values = np.atleast_3d(np.asarray(image))[None]
         colour, alpha = (values[..., :-1], values[..., -1:]) if values.shape[-1] in (2, 4) else (values, None)
         stored = Stored(over_black(colour, alpha), white_level(colour), values.shape[-1])
-        if depth := depth_of(stored, intensity):
-            stored = at_depth(stored, bits_for(depth, depth.bulk if bit_depth is None else bit_depth))
+        stored = at_depth(stored, intensity, bit_depth)
         return torch.from_numpy(to_unit(stored, intensity)[0].transpose(2, 0, 1).copy())
 
     if not isinstance(picture, np.ndarray | Tensor):

@@ -27,6 +27,7 @@ class Stored:
         padding: bool (S, H, W, 1), the pixels that are no part of the picture.
         affine: From (column, row, slice) to RAS millimetres, where the slices have a place in the patient.
         frames: For DICOM, a digest of each frame's stored values, which no window changes.
+        depth: The bits that its values need, once `at_depth` has judged them.
     """
 
     values: np.ndarray
@@ -36,6 +37,7 @@ class Stored:
     padding: np.ndarray | None = None
     affine: np.ndarray | None = None
     frames: list[str] | None = None
+    depth: Depth | None = None
 
 
 def white_level(values: np.ndarray) -> float | None:
@@ -63,27 +65,23 @@ def white_level(values: np.ndarray) -> float | None:
     return GuessedWhite(next(2**bits - 1 for bits in BIT_DEPTHS if int(high) < 2**bits))
 
 
-def depth_of(stored: Stored, intensity: Intensity) -> Depth | None:
-    """None where the file states its scale, or the rule needs none."""
-    if intensity != "viewer" or not isinstance(stored.white, GuessedWhite):
-        return None
-    whole = bulk = stored.white.bit_length()
-    lit = np.count_nonzero(stored.values)
-    hot = max(HOT_FRACTION * lit, stored.values.shape[-1] if lit >= 100 else 0)
-    while bulk > BIT_DEPTHS[0] and np.count_nonzero(stored.values >= 2 ** (bulk - 2)) <= hot:
-        bulk -= 2
-    return Depth(whole, bulk)
-
-
 def bits_for(depth: Depth, bit_depth: int) -> int:
     """The depth that a file is read at. One that is deeper than its data set keeps its own, or it would turn white."""
     return max(bit_depth, depth.bulk) if bit_depth else depth.whole
 
 
-def at_depth(stored: Stored, bits: int) -> Stored:
-    white = 2**bits - 1
-    clips = stored.white is not None and white < stored.white
-    return replace(stored, values=np.minimum(stored.values, white) if clips else stored.values, white=white)
+def at_depth(stored: Stored, intensity: Intensity, bit_depth: int | None) -> Stored:
+    """With the white of that depth, if the file states none. 0 is the file's own, and None that less its hot pixels."""
+    if intensity != "viewer" or not isinstance(stored.white, GuessedWhite):
+        return stored
+    whole = bulk = stored.white.bit_length()
+    nonzero = np.count_nonzero(stored.values)
+    hot = max(HOT_FRACTION * nonzero, stored.values.shape[-1] if nonzero >= 100 else 0)
+    while bulk > BIT_DEPTHS[0] and np.count_nonzero(stored.values >= 2 ** (bulk - 2)) <= hot:
+        bulk -= 2
+    white = 2 ** bits_for(depth := Depth(whole, bulk), bulk if bit_depth is None else bit_depth) - 1
+    values = np.minimum(stored.values, white) if white < stored.white else stored.values
+    return replace(stored, values=values, white=white, depth=depth)
 
 
 def to_unit(stored: Stored, intensity: Intensity) -> np.ndarray:

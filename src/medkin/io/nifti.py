@@ -54,10 +54,8 @@ def read_volumes(path: Path) -> list[Stored]:
     if dtype.kind == "c":
         raise UserError("it holds complex numbers; save their magnitude")
     channels = len(dtype.names or "L")
-    values = np.frombuffer(data, np.uint8 if dtype.names else dtype).reshape(-1, depth, height, width, channels)[
-        ..., :3
-    ]
-    values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    values = np.frombuffer(data, np.uint8 if dtype.names else dtype).reshape(-1, depth, height, width, channels)
+    values = values[..., :3].astype(values.dtype.newbyteorder("="), copy=False)
     slope, intercept = header.get_slope_inter()
     if slope is not None and (slope, intercept) != (1, 0):
         values = values * np.float32(slope) + np.float32(intercept)

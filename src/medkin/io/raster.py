@@ -17,22 +17,14 @@ from medkin.io.limits import check_size
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
-_PLUGINS = {
-    "png": "Png",
-    "jpeg": "Jpeg",
-    "bmp": "Bmp",
-    "pgm": "Ppm",
-    "gif": "Gif",
-    "webp": "WebP",
-    "jpeg2000": "Jpeg2K",
-}
+_PILLOW = {"png": "Png", "jpeg": "Jpeg", "bmp": "Bmp", "pgm": "Ppm", "gif": "Gif", "webp": "WebP", "jpeg2000": "Jpeg2K"}
 
 
 def read_raster(path: Path, format: str) -> Stored:
     data = path.read_bytes()
     # Image.open would warn of a large picture before our own limit could refuse it.
-    plugin = importlib.import_module(f"PIL.{_PLUGINS[format]}ImagePlugin")
-    image = getattr(plugin, f"{_PLUGINS[format]}ImageFile")(io.BytesIO(data))
+    plugin = importlib.import_module(f"PIL.{_PILLOW[format]}ImagePlugin")
+    image = getattr(plugin, f"{_PILLOW[format]}ImageFile")(io.BytesIO(data))
     frames = getattr(image, "n_frames", 1)
     check_size(image.height, image.width, frames)
     channels, white = len(image.getbands()), None
@@ -45,9 +37,8 @@ def read_raster(path: Path, format: str) -> Stored:
         values = np.atleast_3d(imagecodecs.png_decode(data))[None]
     elif format == "pgm" and image.tile[0].codec_name == "ppm":  # Pillow would round to its own scale, pixel by pixel.
         most = image.tile[0].args[-1]
-        raw = np.frombuffer(
-            data, ">u2" if most > 255 else "u1", image.height * image.width * channels, image.tile[0].offset
-        )
+        dtype = ">u2" if most > 255 else "u1"
+        raw = np.frombuffer(data, dtype, image.height * image.width * channels, image.tile[0].offset)
         values = np.minimum(raw, most).reshape(1, image.height, image.width, channels)
         white = most if most < 65535 else None
     else:

@@ -15,8 +15,8 @@ from medkin.io.source import Intensity
 from medkin.io.volume import Volume
 
 
-def read(paths: Sequence[Path], intensity: Intensity, placed: bool = True) -> tuple[Stored, str]:
-    """What one file or one DICOM series holds, and its format. `placed` is as for `read_dicom`."""
+def read(paths: Sequence[Path], intensity: Intensity, by_position: bool = True) -> tuple[Stored, str]:
+    """What one file or one DICOM series holds, and its format. `by_position` is as for `read_dicom`."""
     path = paths[0]
     format = "dicom" if len(paths) > 1 else sniff(path)
     if format is None:
@@ -25,7 +25,7 @@ def read(paths: Sequence[Path], intensity: Intensity, placed: bool = True) -> tu
     if format == "dicom":
         from medkin.io.dicom import read_dicom
 
-        return read_dicom(paths, window=intensity == "viewer", placed=placed), format
+        return read_dicom(paths, window=intensity == "viewer", by_position=by_position), format
     if format == "nifti":
         from medkin.io.nifti import read_nifti
 

@@ -85,9 +85,7 @@ def filled_slices(foreground: np.ndarray) -> np.ndarray:
 
 def square_pixels(pixels: torch.Tensor, spacing: np.ndarray) -> torch.Tensor:
     """Slices (S, C, H, W) stretched along their coarser side, so that a circle in the patient is one in the picture."""
-    size = [
-        round(count * step / spacing[:2].min()) for count, step in zip(pixels.shape[2:], spacing[1::-1], strict=True)
-    ]
+    size = np.rint(np.array(pixels.shape[2:]) * spacing[1::-1] / spacing[:2].min()).astype(int).tolist()
     if size == list(pixels.shape[2:]):
         return pixels
     check_size(size[0], size[1], len(pixels))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from medkin.data.audit.sketch import FREQUENCY, LOOSE, STRICT, are_copies, differ_in_size, directions, unpack
+from medkin.data.audit.sketch import FREQUENCY, LOOSE, STRICT, are_copies, directions, unpack
 
 # Up to ALL_PAIRS pictures are all compared. More are sorted by each of several hashes, and compared in blocks.
 ALL_PAIRS, HASHES, BITS, BLOCK = 4096, 8, 24, 256
@@ -22,8 +22,8 @@ def find_copies(items: pd.DataFrame, out_of: int = 0) -> pd.Series:
 
     `out_of` is the size of the data set, where `items` are only some of it.
     """
-    places, digests = pd.factorize(items["pixels"], sort=True)
-    firsts = items.iloc[np.unique(places, return_index=True)[1]]
+    indices, digests = pd.factorize(items["pixels"], sort=True)
+    firsts = items.iloc[np.unique(indices, return_index=True)[1]]
     sketched = np.flatnonzero(firsts["sketch"].notna())
     one, other, distances = _alike(unpack(firsts["sketch"].iloc[sketched]), pd.factorize(firsts["case"])[0][sketched])
     one, other = sketched[one], sketched[other]
@@ -33,7 +33,7 @@ def find_copies(items: pd.DataFrame, out_of: int = 0) -> pd.Series:
         least = _component_minima(len(digests), one, other)
         crowded = np.bincount(least)[least[one]] > most
         if not crowded.any():
-            return pd.Series(digests[least[places]], items.index)
+            return pd.Series(digests[least[indices]], items.index)
         # Within a group that is too large, only ever closer pairs count, until it falls apart.
         limit /= 4
         kept = ~crowded | ((distances <= limit) & (limit > 1e-6))
@@ -61,7 +61,7 @@ def candidates(among: pd.Series, sketches: pd.Series) -> np.ndarray:
 
 def nearest(sketches: pd.Series, others: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """For each sketch, the place of the closest of the others, and their cosine. A flat picture's is 0."""
-    places, cosines = np.zeros(len(sketches), int), np.zeros(len(sketches))
+    indices, cosines = np.zeros(len(sketches), int), np.zeros(len(sketches))
     asked, known = np.flatnonzero(sketches.notna()), np.flatnonzero(others.notna())
     if len(known):
         theirs = directions(unpack(others.dropna()))
@@ -69,8 +69,8 @@ def nearest(sketches: pd.Series, others: pd.Series) -> tuple[np.ndarray, np.ndar
         present = sketches.dropna()
         for start in range(0, len(asked), step):
             rows, tile = asked[start : start + step], directions(unpack(present.iloc[start : start + step])) @ theirs.T
-            places[rows], cosines[rows] = known[tile.argmax(1)], tile.max(1)
-    return places, cosines
+            indices[rows], cosines[rows] = known[tile.argmax(1)], tile.max(1)
+    return indices, cosines
 
 
 def _component_minima(count: int, one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -96,7 +96,7 @@ def _alike(packed: np.ndarray, cases: np.ndarray) -> tuple[np.ndarray, np.ndarra
             other, sides = closest[one], (vectors[one], vectors[closest[one]])
             third = np.maximum(*(np.sort(cosines[side])[:, -3:][:, 0] for side in (one, other)))
             distinct = distances[one] <= NEAREST_RATIO * (1 - third)
-            resized = differ_in_size(packed[rows[one]], packed[rows[other]])
+            resized = (packed[rows[one], -3:] != packed[rows[other], -3:]).any(1)
             same = are_copies(*sides, STRICT) | (resized & distinct & are_copies(*sides, LOOSE))
             pairs.append((rows[one[same]], rows[other[same]], distances[one[same]]))
     one, other, distances = map(np.concatenate, zip(*pairs, strict=True))

@@ -45,7 +45,7 @@ STRICT, LOOSE = Tolerance(0.975, 0.88, 0.85, 0.07, 5), Tolerance(0.93, 0.65, 0.7
 
 
 @lru_cache(256)
-def cosines(length: int) -> Tensor:
+def dct_rows(length: int) -> Tensor:
     """(SIDE, length): the first rows of the cosine transform, scaled so that a term does not depend on the length."""
     order = torch.arange(SIDE)[:, None]
     rows = torch.cos(torch.pi * order * (torch.arange(length) + 0.5) / length) * (order < length) / length
@@ -55,7 +55,7 @@ def cosines(length: int) -> Tensor:
 def sketch(pictures: Tensor) -> list[str | None]:
     """(S, C, H, W) → as text, each picture's 255 terms and 3 bytes of its size. None for a flat one."""
     grey = to_grey(pictures)[:, 0]
-    terms = (cosines(grey.shape[1]) @ grey @ cosines(grey.shape[2]).T).flatten(1)[:, 1:].numpy() * FREQUENCY
+    terms = (dct_rows(grey.shape[1]) @ grey @ dct_rows(grey.shape[2]).T).flatten(1)[:, 1:].numpy() * FREQUENCY
     peaks = np.abs(terms).max(1, keepdims=True)
     # Square roots give the small terms their share of a byte.
     packed = np.rint(127 * np.sign(terms) * np.sqrt(np.abs(terms) / peaks.clip(FLAT))).astype(np.int8)
@@ -67,7 +67,7 @@ def sketch(pictures: Tensor) -> list[str | None]:
 
 
 def unpack(sketches: pd.Series) -> np.ndarray:
-    """int8 (N, 258)."""
+    """int8 (N, 258), of which the last 3 are the size."""
     return np.frombuffer(base64.b64decode("".join(sketches.tolist())), np.int8).reshape(-1, len(FREQUENCY) + 3)
 
 
@@ -77,18 +77,17 @@ def directions(packed: np.ndarray) -> np.ndarray:
     return _unit(terms * np.abs(terms))
 
 
-def differ_in_size(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return (one[:, -3:] != other[:, -3:]).any(1)
-
-
 def are_copies(one: np.ndarray, other: np.ndarray, within: Tolerance) -> np.ndarray:
     """Whether each pair of rows of `directions` shows one picture."""
     difference = _unit(one / FREQUENCY) - _unit(other / FREQUENCY)
-    gaps = np.abs(_drawn(difference)) * SIDE**2
+    gaps = np.abs(_inverse_transform(difference)) * SIDE**2
     return (
         ((one * other).sum(1) >= within.cosine)
         & (_sign_agreement(one, other) >= within.term_signs)
-        & (_sign_agreement(_drawn(one * FREQUENCY), _drawn(other * FREQUENCY)) >= within.detail_signs)
+        & (
+            _sign_agreement(_inverse_transform(one * FREQUENCY), _inverse_transform(other * FREQUENCY))
+            >= within.detail_signs
+        )
         & (np.linalg.norm(difference[:, FREQUENCY <= COARSE], axis=1) <= within.shading)
         & (gaps.max(1) <= np.maximum(SPOT, within.spot * np.sqrt(np.square(gaps).mean(1))))
     )
@@ -98,9 +97,9 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
 
 
-def _drawn(terms: np.ndarray) -> np.ndarray:
+def _inverse_transform(terms: np.ndarray) -> np.ndarray:
     """The flattened SIDE × SIDE pictures that have these terms."""
-    rows = cosines(SIDE).numpy()
+    rows = dct_rows(SIDE).numpy()
     return terms @ np.kron(rows, rows)[1:]
 
 

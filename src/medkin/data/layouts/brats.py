@@ -40,19 +40,11 @@ class BraTS(Layout):
         for name in subfolders:
             if name.lower().endswith(".nii") and (inner := _listing(folder / name, NIFTI_SUFFIXES)):
                 volumes[name] = inner[0]
-        stacked = [case for path in volumes.values() if (case := self.case_in_file(path))]
+        stacked = [case for path in volumes.values() if (case := _decathlon_case(path))]
         cases = stacked or _rsna_case(folder, subfolders) or _nifti_cases(folder, volumes, bool(subfolders))
         if any(map(is_mask_folder, place)):  # The Decathlon's labels are named just as its cases are.
             return [case for case in cases if sum(map(bool, case.files)) >= 3]
         return cases
-
-    def case_in_file(self, path: Path) -> Source | None:
-        if not _DECATHLON.fullmatch(path.name):
-            return None
-        name = stem(path.name)
-        labels = path.parent.with_name(path.parent.name.replace("images", "labels") or "labels")
-        candidates = [labels / f"{name}{suffix}" for suffix in NIFTI_SUFFIXES if labels != path.parent]
-        return _case(name, path, ((path,),), next(filter(Path.exists, candidates), None))
 
     def normalise_id(self, name: str) -> str:
         return _EARLY_EDITION.sub("brats18_", name) if "brats1" in name else name
@@ -62,6 +54,15 @@ class BraTS(Layout):
 
     def restore_id(self, cell: str) -> str:
         return cell.lstrip("0").zfill(5) if cell.isdecimal() else cell
+
+
+def _decathlon_case(path: Path) -> Source | None:
+    if not _DECATHLON.fullmatch(path.name):
+        return None
+    name = stem(path.name)
+    labels = path.parent.with_name(path.parent.name.replace("images", "labels") or "labels")
+    candidates = [labels / f"{name}{suffix}" for suffix in NIFTI_SUFFIXES if labels != path.parent]
+    return _case(name, path, ((path,),), next(filter(Path.exists, candidates), None))
 
 
 def _nifti_cases(folder: Path, volumes: dict[str, Path], has_subfolders: bool) -> list[Source]:
@@ -80,15 +81,11 @@ def _nifti_cases(folder: Path, volumes: dict[str, Path], has_subfolders: bool) -
     alone = len(cases) == 1
     # BraTS20_Training_355 holds W39_1998.09.19_Segm.nii.
     misnamed = next(iter(segmentations.values())) if alone and len(segmentations) == 1 else None
-    return [
-        _case(
-            name,
-            folder if alone else min(own.values()),
-            tuple((own[channel],) if channel in own else () for channel in range(4)),
-            segmentations.get(name, misnamed),
-        )
-        for name, own in cases.items()
-    ]
+    found = []
+    for name, own in cases.items():
+        files = tuple((own[channel],) if channel in own else () for channel in range(len(MODALITIES)))
+        found.append(_case(name, folder if alone else min(own.values()), files, segmentations.get(name, misnamed)))
+    return found
 
 
 def _rsna_case(folder: Path, subfolders: list[str]) -> list[Source]:

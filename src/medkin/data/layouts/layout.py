@@ -34,10 +34,6 @@ class Layout(ABC):
     def find_cases(self, folder: Path, place: Folders, files: list[str], subfolders: list[str]) -> list[Source]:
         """The cases whose files lie in this folder, to which `place` leads from the root."""
 
-    def case_in_file(self, path: Path) -> Source | None:
-        """The case that this one file holds whole, if any."""
-        return None
-
     def normalise_id(self, name: str) -> str:
         """One form for the lower-case names that its editions give one case."""
         return name

@@ -34,28 +34,28 @@ def find_masks(files: list[File], cases: list[File], excluded: list[str]) -> set
         cases: The cases, which are images for certain.
         excluded: The patterns of `--data.exclude`.
     """
-    homes = {place: _mask_folder(place) for place in {file.place for file in files}}
-    suspects = [file for file in files if homes[file.place] or is_mask_file(file.path.name)]
-    if not suspects:
+    mask_folders = {place: _mask_folder(place) for place in {file.place for file in files}}
+    candidates = [file for file in files if mask_folders[file.place] or is_mask_file(file.path.name)]
+    if not candidates:
         return set()
-    suspected = set(suspects)
-    images = _Images([file for file in files if file not in suspected] + cases)
-    masks = _beside_their_images(files, suspects) | images.paired(suspects, homes)
+    named_like_masks = set(candidates)
+    images = _Images([file for file in files if file not in named_like_masks] + cases)
+    masks = _beside_their_images(files, candidates) | images.paired(candidates, mask_folders)
 
     # One kind holds, say, every patient's folder `masks`, so the files opened do not grow with the patients.
     kinds: dict[tuple, list[File]] = defaultdict(list)
-    for file in suspects:
+    for file in candidates:
         if file not in masks:
-            home = homes[file.place]
-            kinds[len(home), re.sub(r"\d+", "", "".join(home[-1:])), mask_word(file.path.name)].append(file)
+            folder = mask_folders[file.place]
+            kinds[len(folder), re.sub(r"\d+", "", "".join(folder[-1:])), mask_word(file.path.name)].append(file)
     doubtful = []
     for kind in kinds.values():
-        if (verdict := images.judge(kind, homes[kind[0].place])) is None:
+        if (are_masks := images.are_masks(kind, mask_folders[kind[0].place])) is None:
             doubtful += kind
-        elif verdict:
+        elif are_masks:
             masks.update(kind)
     if doubtful:
-        raise UserError(_doubt(doubtful, masks, files, excluded))
+        raise UserError(_doubt_message(doubtful, masks, files, excluded))
     return masks
 
 
@@ -64,9 +64,9 @@ def _mask_folder(place: Folders) -> Folders:
     return next((place[: i + 1] for i in reversed(range(len(place))) if is_mask_folder(place[i])), ())
 
 
-def _beside_their_images(files: list[File], suspects: list[File]) -> set[File]:
+def _beside_their_images(files: list[File], candidates: list[File]) -> set[File]:
     """Those such as x_mask.png and mask_x.png, where the same folder has x.png or image_x.png."""
-    named = [file for file in suspects if is_mask_file(file.path.name)]
+    named = [file for file in candidates if is_mask_file(file.path.name)]
     places = {file.place for file in named}
     names: set[tuple[Folders, str]] = set()
     for file in files:
@@ -93,18 +93,18 @@ class _Images:
     def _content(self) -> Content:
         return content_of([file.path for file in self._files])
 
-    def paired(self, suspects: list[File], homes: dict[Folders, Folders]) -> set[File]:
+    def paired(self, candidates: list[File], mask_folders: dict[Folders, Folders]) -> set[File]:
         """All of each folder that mostly mirrors the images, as masks/a/1.png does a/1.png or images/a/1.png."""
         folders = defaultdict(list)
-        for file in suspects:
-            if home := homes[file.place]:
-                folders[home].append(file)
+        for file in candidates:
+            if mask_folder := mask_folders[file.place]:
+                folders[mask_folder].append(file)
         masks = set()
-        for home, files in folders.items():
+        for mask_folder, files in folders.items():
             # Among class folders, the names 1.png and 2.png also pair off with any such files that lie loose.
-            if files[0].place == home and not all(map(is_wrapper, self._subfolders.get(home[:-1], ()))):
+            if files[0].place == mask_folder and not all(map(is_wrapper, self._subfolders.get(mask_folder[:-1], ()))):
                 continue
-            places = (_unwrapped(home[:-1] + file.place[len(home) :]) for file in files)
+            places = (_unwrapped(mask_folder[:-1] + file.place[len(mask_folder) :]) for file in files)
             pairs = sum(
                 any((place, name) in self._names for name in image_stems(file.path.name))
                 for place, file in zip(places, files, strict=True)
@@ -113,16 +113,17 @@ class _Images:
                 masks.update(files)
         return masks
 
-    def judge(self, files: list[File], home: Folders) -> bool | None:
+    def are_masks(self, files: list[File], mask_folder: Folders) -> bool | None:
         """Whether files of one kind, which pair off with no image in the usual places, are masks. None is a doubt."""
         content = content_of([file.path for file in files])
-        siblings = self._subfolders.get(home[:-1], set()) if home else set()
-        beside_images = any(map(is_wrapper, siblings)) or (bool(home) and not siblings and home[:-1] in self._places)
+        siblings = self._subfolders.get(mask_folder[:-1], set()) if mask_folder else set()
+        under_images = bool(mask_folder) and not siblings and mask_folder[:-1] in self._places
+        beside_images = under_images or any(map(is_wrapper, siblings))
         if content == Content.UNCLEAR:
             return None
         if content == Content.PICTURE:
             # Class folders often count from 1 alike, so a shared number says nothing against the pixels.
-            return None if beside_images or self._are_twins(files, numbers=False) else False
+            return None if beside_images or self._share_names(files, numbers=False) else False
         if beside_images or not siblings:
             return True if self._files or content != Content.FLAT else None
         if content == Content.UNREADABLE and files[0].type != "raster":
@@ -130,22 +131,22 @@ class _Images:
         if content not in (Content.UNREADABLE, self._content):
             return True
         # The pixels are just like the images', so only the place is left: one of several classes.
-        return False if len(siblings) > 1 and not self._are_twins(files, numbers=True) else None
+        return False if len(siblings) > 1 and not self._share_names(files, numbers=True) else None
 
-    def _are_twins(self, files: list[File], numbers: bool) -> bool:
+    def _share_names(self, files: list[File], numbers: bool) -> bool:
         """Whether most share their name with exactly one image."""
-        twins = sum(
+        sharing = sum(
             any(self._stems[name] == 1 and (numbers or not name.isdecimal()) for name in image_stems(file.path.name))
             for file in files
         )
-        return 2 * twins > len(files)
+        return 2 * sharing > len(files)
 
 
 def _unwrapped(place: Folders) -> Folders:
     return tuple(name for name in place if not is_wrapper(name))
 
 
-def _doubt(doubtful: list[File], masks: set[File], files: list[File], excluded: list[str]) -> str:
+def _doubt_message(doubtful: list[File], masks: set[File], files: list[File], excluded: list[str]) -> str:
     unsure = set(doubtful)
     as_masks = _patterns(doubtful, [file for file in files if file not in masks and file not in unsure])
     sure = _patterns(sorted(masks), [file for file in files if file not in masks])
@@ -161,9 +162,9 @@ def _exclude_option(patterns: list[str]) -> str:
     return "--data.exclude " + " ".join(shlex.quote(valid_text(pattern)) for pattern in patterns)
 
 
-def _patterns(files: list[File], spared: list[File]) -> list[str]:
-    """Few patterns that between them match all of `files` and none of `spared`."""
-    paths = [valid_text(file.relative) for file in spared]
+def _patterns(files: list[File], others: list[File]) -> list[str]:
+    """Few patterns that between them match all of `files` and none of `others`."""
+    paths = [valid_text(file.relative) for file in others]
     chosen: dict[str, re.Pattern[str]] = {}
     too_wide: set[str] = set()
     for file in files:
@@ -179,11 +180,11 @@ def _patterns(files: list[File], spared: list[File]) -> list[str]:
 
 def _patterns_for(file: File) -> Iterable[str]:
     """From the widest to the file's own path."""
-    home, name = _mask_folder(file.place), glob.escape(file.path.name)
-    if home:
-        if len(home) > 1:
-            yield f"*/{glob.escape(home[-1])}/*"
-        yield f"{glob.escape('/'.join(home))}/*"
+    mask_folder, name = _mask_folder(file.place), glob.escape(file.path.name)
+    if mask_folder:
+        if len(mask_folder) > 1:
+            yield f"*/{glob.escape(mask_folder[-1])}/*"
+        yield f"{glob.escape('/'.join(mask_folder))}/*"
     folder = "".join(f"{glob.escape(part)}/" for part in file.place)
     if word := mask_word(file.path.name):
         shape = f"{word}*" if name.startswith(word) else f"*{word}*"

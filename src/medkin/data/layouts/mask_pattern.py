@@ -55,7 +55,7 @@ class MaskPattern:
 
     def path(self, image: Path) -> Path:
         """Where the image's first mask should be."""
-        return Path(os.path.normpath(_home(image) / _filled(self.pattern, image)))
+        return Path(os.path.normpath(_image_folder(image) / _filled(self.pattern, image)))
 
     def masks(self, images: Iterable[Path]) -> dict[Path, tuple[Path, ...]]:
         """Each image's masks, if it has any. None of the images is one."""
@@ -84,13 +84,13 @@ class MaskPattern:
 
     def _owners(self, images: set[Path]) -> dict[Path, list[Path]]:
         """For each file that fits, its images. A longer name wins, and a first lesion wins over a further one."""
-        seekers: dict[Path, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
+        images_by_folder: dict[Path, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
         folders = cache(self._folders)
         for image in images:
-            for folder in folders(_home(image), _filled(self._folder, image)):
-                seekers[folder][_filled(self._own, image)].append(image)
+            for folder in folders(_image_folder(image), _filled(self._folder, image)):
+                images_by_folder[folder][_filled(self._own, image)].append(image)
         owners = {}
-        for folder, by_name in seekers.items():
+        for folder, by_name in images_by_folder.items():
             # One query among many files looks only at the few that hold its name.
             wanted = stem(next(iter(by_name))) if len(by_name) == 1 else ""
             for name in files_in(folder):
@@ -103,10 +103,10 @@ class MaskPattern:
                         break
         return owners
 
-    def _folders(self, home: Path, relative: str) -> list[Path]:
+    def _folders(self, start: Path, relative: str) -> list[Path]:
         if "*" not in self._folder:
-            return [Path(os.path.normpath(home / relative))]
-        wild = "*".join(map(glob.escape, os.path.normpath(home / relative).split("*")))
+            return [Path(os.path.normpath(start / relative))]
+        wild = "*".join(map(glob.escape, os.path.normpath(start / relative).split("*")))
         return [Path(folder) for folder in glob.glob(wild + os.sep)]  # noqa: PTH207  Path.glob takes no absolute pattern.
 
     def _image_names(self, name: str | None) -> list[str]:
@@ -124,7 +124,7 @@ def _cuts(name: str, beside_wildcard: bool) -> Iterator[int]:
     return (edge.start() for edge in WORD_EDGE.finditer(name)) if beside_wildcard else iter(range(len(name) + 1))
 
 
-def _home(image: Path) -> Path:
+def _image_folder(image: Path) -> Path:
     return image if image.is_dir() else image.parent
 
 

@@ -18,7 +18,7 @@ from medkin.errors import UserError
 from medkin.io.formats import IMAGE_SUFFIXES
 from medkin.io.source import Source
 
-Placed = tuple[Folders, Source]
+Located = tuple[Folders, Source]
 
 
 @dataclass
@@ -53,17 +53,17 @@ def scan(root: Path, mask_pattern: str | None = None, include: Sequence[str] = (
         raise UserError(f"{valid_text(str(root))} does not exist; check the path.")
     pattern, found = MaskPattern(mask_pattern) if mask_pattern else None, Scan()
     if root.is_dir():
-        placed, left_out = _folder(root, pattern, Selection(include, exclude), found)
+        located, left_out = _scan_folder(root, pattern, Selection(include, exclude), found)
     else:
-        placed = [((), source) for source in _lone_file(root)]
+        located = [((), source) for source in _lone_file(root)]
         left_out = namesakes(root) if pattern else []
-    if pattern and placed:
-        placed = _with_masks(placed, left_out, pattern, found)
+    if pattern and located:
+        located = _with_masks(located, left_out, pattern, found)
     found.unreadable = {valid_text(id): valid_text(problem) for id, problem in found.unreadable.items()}
     found.passed_over = +found.passed_over
-    if not placed:
+    if not located:
         raise UserError(next(iter(found.unreadable.values()), None) or _no_images(root, found))
-    found.sources = sorted(_with_valid_names(list(_named(placed))), key=lambda source: source.id)
+    found.sources = sorted(_with_valid_names(list(_with_folder_labels(located))), key=lambda source: source.id)
     return found
 
 
@@ -73,9 +73,9 @@ def _no_images(root: Path, found: Scan) -> str:
     return f"{valid_text(str(root))} holds no images{f', only {counts}' if counts else ''}; check the path{remedy}."
 
 
-def _folder(
+def _scan_folder(
     root: Path, pattern: MaskPattern | None, selection: Selection, found: Scan
-) -> tuple[list[Placed], list[Path]]:
+) -> tuple[list[Located], list[Path]]:
     """The sources, and the files that the selection leaves out."""
     walk = Walk(root, selection)
     found.passed_over, found.unreadable = walk.passed_over, walk.unreadable
@@ -92,15 +92,17 @@ def _folder(
         masks = find_masks(files, cases, selection.exclude)
         files = [file for file in files if file not in masks]
     found.passed_over[MASKS] += len(walk.files) - len(files)
-    placed = list(walk.cases)
+    located = list(walk.cases)
     for place, neighbours in groupby(files, lambda file: file.place):
-        placed += [(place, source) for source in _sources(place, list(neighbours), found)]
-    return placed, [file.path for file in walk.left_out]
+        located += [(place, source) for source in _sources_in_folder(place, list(neighbours), found)]
+    return located, [file.path for file in walk.left_out]
 
 
-def _sources(place: Folders, files: list[File], found: Scan) -> Iterator[Source]:
+def _sources_in_folder(place: Folders, files: list[File], found: Scan) -> Iterator[Source]:
     """The sources in one folder."""
-    yield from (_single_file(file.relative, file.path, file.type) for file in files if file.type != "dicom")
+    for file in files:
+        if file.type != "dicom":
+            yield Source(file.relative, "volume" if file.type == "nifti" else "picture", file.path, ((file.path,),))
     if dicom := [file.path for file in files if file.type == "dicom"]:
         sources = find_dicom(dicom)
         found.passed_over[OTHER] += len(dicom) - sum(len(source.files[0]) for source in sources)
@@ -110,31 +112,26 @@ def _sources(place: Folders, files: list[File], found: Scan) -> Iterator[Source]
             yield replace(source, id=("/".join(place) or source.path.name) if own else "/".join((*place, source.id)))
 
 
-def _single_file(id: str, path: Path, type: str | None) -> Source:
-    return Source(id, "volume" if type == "nifti" else "picture", path, ((path,),))
-
-
 def _lone_file(path: Path) -> list[Source]:
-    type = file_type(path) if path.is_file() else None
-    if type == "dicom":
-        return find_dicom([path])
-    cases = (layout.case_in_file(path) for layout in LAYOUTS.values())
-    return [next(filter(None, cases), None) or _single_file(path.name, path, type)]
+    """The case that it holds whole, or else the file as an image."""
+    cases = [case for layout in LAYOUTS.values() for case in layout.find_cases(path.parent, (), [path.name], [])]
+    file = File((), path, (path.is_file() and file_type(path)) or "raster")
+    return [case for case in cases if case.files == ((path,),)] or list(_sources_in_folder((), [file], Scan()))
 
 
 def _images_among(paths: list[Path]) -> list[Path]:
     return [path for path in paths if path.name.lower().endswith(IMAGE_SUFFIXES) and not is_mask_file(path.name)]
 
 
-def _with_masks(placed: list[Placed], left_out: list[Path], pattern: MaskPattern, found: Scan) -> list[Placed]:
+def _with_masks(located: list[Located], left_out: list[Path], pattern: MaskPattern, found: Scan) -> list[Located]:
     """`left_out` are files that are not sources. An image among them keeps its own masks from its neighbours."""
-    paths = [source.path for _, source in placed]
+    paths = [source.path for _, source in located]
     if all(pattern.path(path) == path for path in paths):
         raise UserError(f"--data.mask_pattern {pattern.pattern} names the image itself; try {{stem}}_mask.png.")
     if others := set(_images_among(left_out)):
         others -= pattern.masks_among([*paths, *others])
     masks, kept = pattern.masks([*paths, *others]), []
-    for place, source in placed:
+    for place, source in located:
         if source.path in masks:
             kept.append((place, replace(source, masks=masks[source.path])))
         else:
@@ -157,28 +154,28 @@ def _with_valid_names(sources: list[Source]) -> Iterator[Source]:
         yield source if same else replace(source, id=id, label=label, patient=patient, aliases=aliases)
 
 
-def _named(placed: list[Placed]) -> Iterator[Source]:
+def _with_folder_labels(located: list[Located]) -> Iterator[Source]:
     """The sources with the splits and classes that their folders give, and with unique ids."""
-    splits = {place: split_of(place) for place in {place for place, _ in placed}}
-    sources_in = Counter(place for place, _ in placed)
-    homes = [_class_folders(place, source, sources_in[place]) for place, source in placed]
-    classes = classes_of(set(homes))
-    copies = Counter(source.id for _, source in placed if source.kind == "case")
-    for (place, source), home in zip(placed, homes, strict=True):
+    splits = {place: split_of(place) for place in {place for place, _ in located}}
+    sources_in = Counter(place for place, _ in located)
+    class_folders = [_class_folders(place, source, sources_in[place]) for place, source in located]
+    classes = classes_of(set(class_folders))
+    id_counts = Counter(source.id for _, source in located if source.kind == "case")
+    for (place, source), folders in zip(located, class_folders, strict=True):
         if source.kind != "case":
-            yield replace(source, label=classes[home], split=splits[place])
-        elif copies[source.id] == 1:
+            yield replace(source, label=classes[folders], split=splits[place])
+        elif id_counts[source.id] == 1:
             yield replace(source, split=splits[place])
         else:
             id = "/".join(place if place[-1:] == (source.id,) else (*place, source.id))
             yield replace(source, id=id, split=splits[place], aliases=(source.id, *source.aliases))
 
 
-def _class_folders(place: Folders, source: Source, sources_in_folder: int) -> Folders:
+def _class_folders(place: Folders, source: Source, count: int) -> Folders:
     """The folders that may be classes: not one series' own, nor one named by DICOM's patient id or a UID."""
     if source.kind == "case":
         return ()
-    if source.kind == "series" and sources_in_folder == 1:
+    if source.kind == "series" and count == 1:
         place = place[:-1]
     if source.patient or source.aliases:
         return tuple(name for name in place if name != source.patient and name not in source.aliases)

@@ -32,7 +32,7 @@ class Selection:
         }
         self._used: set[tuple[str, str]] = set()
 
-    def verdict(self, parts: Folders) -> str | None:
+    def left_out_by(self, parts: Folders) -> str | None:
         """The option that leaves this path out, or None if it counts."""
         if not self._patterns:
             return None

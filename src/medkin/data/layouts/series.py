@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from medkin.errors import UserError
 from medkin.io.formats import DICOM_SUFFIXES, reading
@@ -55,17 +54,18 @@ def find_dicom(paths: list[Path]) -> list[Source]:
 
 
 def _single(header: _Header) -> Source:
-    path = header.path
-    kind: Literal["volume", "picture"] = "volume" if header.frames > 1 else "picture"
-    return Source(path.name, kind, path, ((path,),), patient=header.patient, aliases=header.aliases)
+    path, frames, patient, aliases = header.path, header.frames, header.patient, header.aliases
+    return Source(path.name, "volume" if frames > 1 else "picture", path, ((path,),), patient=patient, aliases=aliases)
 
 
 def _header(path: Path) -> _Header | None:
-    from medkin.io.dicom import plane, read_header
+    import pydicom
+
+    from medkin.io.dicom import plane
 
     try:
         with reading(path):
-            dataset = read_header(path)
+            dataset = pydicom.dcmread(path, force=True, stop_before_pixels=True)
             kind = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
             is_report = "Rows" not in dataset and kind and "Image" not in kind.name
             if is_report and not path.name.lower().endswith(DICOM_SUFFIXES):

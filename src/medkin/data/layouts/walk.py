@@ -92,7 +92,7 @@ class Walk:
             }
             subfolders = [name for name in subfolders if name not in used]
             for name in files:
-                if name not in used and self._counts((*place, name)):
+                if name not in used and self._is_selected((*place, name)):
                     self.passed_over[MASKS if is_mask_file(name) else OTHER] += 1
             if cases[0].id == folder.name:
                 self.passed_over["folders inside cases"] += len(subfolders)
@@ -108,7 +108,7 @@ class Walk:
         with os.scandir(folder) as entries:
             for entry in entries:
                 if is_hidden(entry.name) and not self._selection.names_hidden(entry.name):
-                    self._selection.verdict((*place, entry.name))  # To exclude it is needless, but no mistake.
+                    self._selection.left_out_by((*place, entry.name))  # To exclude it is needless, but no mistake.
                     self.passed_over[HIDDEN] += 1
                 elif entry.is_symlink() and not os.path.exists(entry):  # noqa: PTH110
                     problem = f"Cannot read {entry.path}: the link leads nowhere; mend or remove it."
@@ -123,19 +123,19 @@ class Walk:
 
     def _cannot_read(self, parts: Folders, problem: str) -> None:
         # A folder that no pattern includes may still hold files that one would.
-        option = self._selection.verdict(parts) if parts else None
+        option = self._selection.left_out_by(parts) if parts else None
         if option == "exclude" or (option and Path(*parts).suffix):
             self.passed_over[LEFT_OUT.format(option)] += 1
         else:
             self.unreadable["/".join(parts) or self._root.name] = problem
 
-    def _counts(self, parts: Folders) -> bool:
-        if option := self._selection.verdict(parts):
+    def _is_selected(self, parts: Folders) -> bool:
+        if option := self._selection.left_out_by(parts):
             self.passed_over[LEFT_OUT.format(option)] += 1
         return not option
 
     def _add_file(self, place: Folders, path: Path) -> None:
-        if not self._counts((*place, path.name)):
+        if not self._is_selected((*place, path.name)):
             self.left_out.append(File(place, path, "raster"))
         elif kind := file_type(path) or (self._selection.names_suffix(path.suffix) and _format(path)):
             self.files.append(File(place, path, kind))
@@ -144,27 +144,27 @@ class Walk:
 
     def _add_cases(self, folder: Path, place: Folders, cases: list[Source]) -> bool:
         """Add those that count. Where --data.include picks only some channels, add none: they are plain volumes."""
-        verdicts = {
-            path: self._selection.verdict(path.relative_to(self._root).parts)
+        left_out_by = {
+            path: self._selection.left_out_by(path.relative_to(self._root).parts)
             for case in cases
             for path in _paths(case)
             if path.is_relative_to(self._root)
         }
         kept = []
         for case in cases:
-            files = tuple(tuple(path for path in channel if not verdicts[path]) for channel in case.files)
-            if any(files) or not (any(case.files) or self._selection.verdict(place or (folder.name,))):
+            files = tuple(tuple(path for path in channel if not left_out_by[path]) for channel in case.files)
+            if any(files) or not (any(case.files) or self._selection.left_out_by(place or (folder.name,))):
                 lost = (old[0] for old, new in zip(case.files, files, strict=True) if old and not new)
-                if any(verdicts[path] == "include" for path in lost):
+                if any(left_out_by[path] == "include" for path in lost):
                     return False
-                excluded = case.segmentation and verdicts.get(case.segmentation) == "exclude"
+                excluded = case.segmentation and left_out_by.get(case.segmentation) == "exclude"
                 kept.append(replace(case, files=files, segmentation=None if excluded else case.segmentation))
-        if not kept and None in verdicts.values():
+        if not kept and None in left_out_by.values():
             return False
         used = {path for case in kept for path in _paths(case)}
         self.passed_over.update(
             LEFT_OUT.format(option)
-            for path, option in verdicts.items()
+            for path, option in left_out_by.items()
             if option and path not in used and path.is_relative_to(folder)
         )
         self.cases += [(place, case) for case in kept]

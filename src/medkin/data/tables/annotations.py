@@ -11,11 +11,10 @@ from medkin.data.options import DataOptions
 from medkin.data.patients import patient_notes, patients_by_pattern
 from medkin.data.splits import EXCLUDED
 from medkin.data.tables.cells import BadCell, is_missing, numeric_cells, read_number, spelling, usual_spellings
-from medkin.data.tables.headers import usual_header
-from medkin.data.tables.join import Column, Place, Values, gather
+from medkin.data.tables.column import Address, Column, Values, gather
 from medkin.data.tables.masks import with_table_masks
 from medkin.data.tables.table import Table
-from medkin.data.tables.table_set import TableSet
+from medkin.data.tables.table_set import TableSet, usual_header
 from medkin.data.tables.targets import TargetReader
 from medkin.errors import UserError
 from medkin.io.source import Source
@@ -55,18 +54,17 @@ class Annotations:
     """
 
     def __init__(self, options: DataOptions, sources: list[Source], strict: bool = True) -> None:
-        self._options, self._strict = options, strict
+        self._options, self._strict, self.sources = options, strict, sources
         self._notes: list[str] = []
-        self.sources = sources
-        self._own_patients = self._patients_without_tables()
-        self._tables = TableSet(options, sources, self._own_patients, strict)
+        self._file_patients = self._patients_without_tables()
+        self._tables = TableSet(options, sources, self._file_patients, strict)
         self.unmatched = self._tables.unmatched
         self._notes += self._tables.notes
         self._target = TargetReader(options, self._tables, self._notes, self._report_missing).read(sources, strict)
         self._patient_columns = self._columns("patient_column", *self._tables.patient_headers)
         patients = gather(self._patient_columns)
         usual = usual_spellings(patients.values(), "Patient ids", self._notes)
-        self._patients = {place: usual[patient] for place, patient in patients.items()}
+        self._patients = {address: usual[patient] for address, patient in patients.items()}
         self._splits = gather(self._columns("split_column", options.split_column or "split"), _read_split)
         self._inputs = {name: self._input(name) for name in options.columns}
         mask_columns = self._columns("mask_column", options.mask_column or "mask")
@@ -83,15 +81,15 @@ class Annotations:
         """Annotate `items`, which has the columns `id`, `source` and `source_label`."""
         target, task = self._target, self._target.task
         items = items.reset_index(drop=True)
-        places: list[Place] = [
+        addresses: list[Address] = [
             (source, None if name == self.sources[source].id else int(name.rpartition("/")[2]))
             for name, source in zip(items["id"].tolist(), items["source"].tolist(), strict=True)
         ]
 
         def look_up(values: Values, fallback: list[str | None] | None = None) -> pd.Series:
             found = [
-                values.get(place) or values.get((place[0], None)) or (fallback[place[0]] if fallback else None)
-                for place in places
+                values.get(address) or values.get((address[0], None)) or (fallback[address[0]] if fallback else None)
+                for address in addresses
             ]
             return pd.Series(found, dtype=object)
 
@@ -103,18 +101,18 @@ class Annotations:
         items = items.assign(
             label=truth if task.column == "label" else look_up({}),
             value=truth.astype(float) if task.column == "value" else np.nan,
-            patient=look_up(self._patients, self._own_patients),
+            patient=look_up(self._patients, self._file_patients),
             split=splits.where(splits != EXCLUDED, None),
             **{f"column:{name}": look_up(values) for name, values in self._inputs.items()},
         )
-        sliced = any(number is not None for _, number in places)
+        sliced = any(number is not None for _, number in addresses)
         per_case = sliced and not target.from_segmentation and bool(truth.groupby(items["source"]).nunique().max() <= 1)
 
-        listed = self._tables.places()
+        listed = self._tables.addresses()
         is_mask = items["source"].isin(self._mask_sources)
         unwanted = truth.isin(target.unwanted)
         kept = ~(is_mask | unwanted)
-        has_row = np.array([not listed or place in listed or (place[0], None) in listed for place in places], bool)
+        has_row = look_up(dict.fromkeys(listed, "yes")).notna() | (not listed)
         counted = {
             "Left out, as a table names them as masks": is_mask,
             "Left out by --data.classes": unwanted,
@@ -157,9 +155,7 @@ class Annotations:
 
     def _input(self, name: str) -> Values:
         if usual_header(name) in map(usual_header, self._options.targets or [self._target.task.target]):
-            raise UserError(
-                f"--data.columns {name} is the target itself, and would give the answer away. Leave it out."
-            )
+            raise UserError(f"--data.columns {name} is the target itself, and would give it away. Leave it out.")
         columns = self._tables.columns(name)
         if not columns:
             raise UserError(self._tables.not_found("columns", name))

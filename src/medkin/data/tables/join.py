@@ -1,127 +1,12 @@
 """Which sources each table's rows describe."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Sequence
 
-from medkin.console import listing
-from medkin.data.tables.cells import BadCell, is_number, spelling
+from medkin.data.tables.column import Joined
 from medkin.data.tables.key_column import Candidate, choose_key
 from medkin.data.tables.keys import Keys, Match, is_identifier, normalise_name
 from medkin.data.tables.table import Table, normalise_header
 from medkin.errors import UserError
-
-# A source's position and a slice's number, or None for the whole source.
-Place = tuple[int, int | None]
-Values = dict[Place, str]
-
-
-@dataclass(eq=False)
-class Joined:
-    """A table, the column that it joins on if any does, and each row's match."""
-
-    table: Table
-    key: int | None
-    matches: list[Match | None]
-
-    @property
-    def unmatched(self) -> int:
-        return self.matches.count(None)
-
-    def strays(self) -> dict[int, str]:
-        """The name in each row that matches nothing, by the row's number."""
-        rows = zip(self.table.rows, self.table.columns[self.key or 0], self.matches, strict=True)
-        return {number: cell for number, cell, match in rows if not match}
-
-    def summary(self) -> str:
-        table, rows = self.table, len(self.matches)
-        if self.key is None:
-            return f"{table.name}: none of its {rows:,} rows names a file or case here, so it is not used."
-        header = table.headers[self.key] or "row names"
-        line = f"{table.name}: {rows - self.unmatched:,} of {rows:,} rows match on {header}"
-        if not (strays := self.strays()):
-            return f"{line}."
-        names = listing((cell or "a blank" for cell in strays.values()), 3)
-        noun = "rows" if len(strays) > 1 else "row"
-        return f"{line}; {len(strays):,} unmatched ({names}), in {noun} {listing(strays, 3)}."
-
-
-@dataclass
-class Column:
-    """One column of a joined table, and the cells that stand in for its own if they are `renamed`."""
-
-    joined: Joined
-    position: int
-    renamed: tuple[str, ...] = ()
-
-    @property
-    def header(self) -> str:
-        return self.joined.table.headers[self.position]
-
-    @property
-    def cells(self) -> tuple[str, ...]:
-        return self.renamed or self.joined.table.columns[self.position]
-
-    def matched(self) -> Iterator[tuple[int, str]]:
-        """The position and cell of each row that names a source."""
-        return ((row, cell) for row, cell in enumerate(self.cells) if self.joined.matches[row])
-
-    def where(self, row: int) -> str:
-        return f"{self.joined.table.name}, row {self.joined.table.rows[row]}, column {self.header}"
-
-
-def gather(
-    columns: list[Column],
-    read: Callable[[str, Table], str | None] = lambda cell, _: cell,
-    compared_as: Callable[[str], str] = spelling,
-    blanks: bool = False,
-) -> Values:
-    """The value that the matched rows give each place. Rows that disagree are refused. `blanks` reads those too."""
-    values: Values = {}
-    origins: dict[Place, tuple[Column, int]] = {}
-
-    def check(place: Place, value: str, column: Column, row: int) -> None:
-        if not _agree(values.get(place, value), value, compared_as):
-            earlier, earlier_row = origins[place]
-            name = column.joined.table.columns[column.joined.key or 0][row]
-            raise UserError(
-                f"Two rows disagree about {name}: {values[place]!r} ({earlier.where(earlier_row)}) and {value!r} "
-                f"({column.where(row)}). Correct or delete one, or join on another column with --data.id_column."
-            )
-
-    for column in columns:
-        read_once = cache(lambda cell, table=column.joined.table: read(cell, table))
-        done = set()  # A patient's rows may be as many as their files, and must not each visit them all.
-        key = column.joined.table.columns[column.joined.key or 0]
-        for row, (cell, match) in enumerate(zip(column.cells, column.joined.matches, strict=True)):
-            if not match or not (cell or blanks) or (match.shared and (key[row], cell) in done):
-                continue
-            if match.shared:
-                done.add((key[row], cell))
-            try:
-                value = read_once(cell)
-            except BadCell as error:
-                raise UserError(f"{column.where(row)}: {cell!r} {error}.") from error
-            if value is None:
-                continue
-            for source in match.sources:
-                if (place := (source, match.slice)) in values:
-                    check(place, value, column, row)
-                else:
-                    values[place], origins[place] = value, (column, row)
-    for place, value in values.items():
-        if place[1] is not None:
-            check((place[0], None), value, *origins[place])
-    return values
-
-
-def _agree(one: str, other: str, compared_as: Callable[[str], str]) -> bool:
-    """One table may give an age as 60.463, and another as 60.4630137."""
-    if one == other or compared_as(one) == compared_as(other):
-        return True
-    fractions = all(is_number(text) and "." in text for text in (one, other))
-    return fractions and math.isclose(float(one), float(other), rel_tol=1e-4)
 
 
 def join(
@@ -142,7 +27,7 @@ def join(
     def attempt(search: _KeySearch, names_only: bool) -> bool:
         if not (candidates := search.candidates()):
             return False
-        best = max(candidates, key=lambda candidate: candidate.merit)
+        best = max(candidates, key=lambda candidate: candidate.rank)
         first = len(waiting) == len(searches)
         if names_only and (best.by_chance or (first and search.roles[best.position] == "patient")):
             return False
@@ -191,17 +76,14 @@ class _KeySearch:
     def _read(self, position: int) -> Candidate | None:
         """Patient 7 is not the file 7.png where patients are known, nor is study 7 where a table gives the studies."""
         role, cells, direct = self.roles[position], self.table.columns[position], self._direct[position]
-        if not (is_identifier(role) or position == self.named) or (
-            direct and not direct.by_chance and role != "patient"
-        ):
+        names_files = direct and not direct.by_chance and role != "patient"
+        if names_files or not (is_identifier(role) or position == self.named):
             return direct
         if not (links := self._keys.match_by_header(role, cells)):
             return direct or self._candidate(position, self._keys.match_by_any_header(cells))
         if direct and role != "patient":
             both = (cell for cell in cells if cell in links and cell in direct.matches)
-            differing = next(
-                (cell for cell in both if list(links[cell].sources) != list(direct.matches[cell].sources)), None
-            )
+            differing = next((c for c in both if list(links[c].sources) != list(direct.matches[c].sources)), None)
             if differing is None and links.keys() <= direct.matches.keys():
                 return direct
             # Many tables call their own row counter id, so the shared header proves nothing.

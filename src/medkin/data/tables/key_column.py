@@ -73,7 +73,7 @@ class Candidate:
         return [int(number[1]) for cell in self.cells if (number := WHOLE_NUMBER.fullmatch(cell))]
 
     @cached_property
-    def is_run(self) -> bool:
+    def is_increasing(self) -> bool:
         """Whether the numbers rise from row to row, as a counter's do even after some rows are deleted."""
         return self.numbers == sorted(set(self.numbers))
 
@@ -89,12 +89,11 @@ class Candidate:
         if self.linked:
             return normalise_header(self.header) == "id"
         scattered = max(self.numbers) - min(self.numbers) > 10 * max(self.distinct, self.images)
-        return not (
-            scattered and is_identifier(self.header) and 2 * len(self.matches) > min(self.distinct, self.images)
-        )
+        mostly_match = 2 * len(self.matches) > min(self.distinct, self.images)
+        return not (scattered and is_identifier(self.header) and mostly_match)
 
     @cached_property
-    def breadth(self) -> float:
+    def sources_per_cell(self) -> float:
         """How many sources a cell names, on average."""
         return sum(len(match.sources) for match in self.matches.values()) / len(self.matches)
 
@@ -113,8 +112,8 @@ class Candidate:
         return Evidence.ID_NUMBERS if identifies else Evidence.OTHER_NUMBERS
 
     @property
-    def merit(self) -> tuple[Evidence, int, float, bool]:
-        return self.evidence, len(self.matches), -self.breadth, is_identifier(self.header)
+    def rank(self) -> tuple[Evidence, int, float, bool]:
+        return self.evidence, len(self.matches), -self.sources_per_cell, is_identifier(self.header)
 
     def is_plausible(self) -> bool:
         """A measurement is no key, nor is a column of remarks such as `duplicate of`, which is mostly blank."""
@@ -132,7 +131,7 @@ def choose_key(candidates: list[Candidate], ignored: set[int], keys: Keys) -> Ca
     Args:
         ignored: The columns that have another meaning, such as the masks.
     """
-    candidates = sorted(candidates, key=lambda candidate: candidate.merit, reverse=True)
+    candidates = sorted(candidates, key=lambda candidate: candidate.rank, reverse=True)
     key, *others = candidates
     agreeing = []
     for other in others:
@@ -145,7 +144,7 @@ def choose_key(candidates: list[Candidate], ignored: set[int], keys: Keys) -> Ca
                 f"ones: row {key.table.rows[row]} has {one.cells[row]!r} and {two.cells[row]!r}. "
                 f"{REMEDY.capitalize()}"
             )
-    key = max([key, *(other for other in agreeing if _says_more(other, key))], key=lambda one: len(one.matches))
+    key = max([key, *(other for other in agreeing if _is_finer(other, key))], key=lambda one: len(one.matches))
     if key.by_chance and not key.linked:
         _refuse_unmatched_names(key, ignored, keys)
         _refuse_offset(key, keys)
@@ -168,13 +167,13 @@ def _first_conflict(one: Candidate, other: Candidate) -> int | None:
 
 
 def _outweighs(key: Candidate, other: Candidate) -> bool:
-    """Whether `other`, which has no more merit and names other images, can be set aside."""
+    """Whether `other`, which ranks no higher and names other images, can be set aside."""
     if key.evidence > other.evidence:
         if key.evidence >= Evidence.FILE_NUMBERS:
-            counts_rows = other.by_chance and (other.is_counter or other.is_run)
+            counts_rows = other.by_chance and (other.is_counter or other.is_increasing)
             if 2 * key.distinct >= other.distinct or (counts_rows and not key.by_chance):
                 return True
-        elif not _far_fewer(len(key.matches), len(other.matches)) and (other.is_counter or not key.is_run):
+        elif not _far_fewer(len(key.matches), len(other.matches)) and (other.is_counter or not key.is_increasing):
             return True
     filled = len(other.cells) - other.cells.count("")
     repeats = _far_fewer(other.distinct, min(filled, key.distinct)) and _far_fewer(len(other.matches), len(key.matches))
@@ -186,9 +185,9 @@ def _far_fewer(count: int, than: int) -> bool:
     return count < min(0.9 * than, than - 1)
 
 
-def _says_more(other: Candidate, key: Candidate) -> bool:
+def _is_finer(other: Candidate, key: Candidate) -> bool:
     """Whether a column that agrees with the key tells more images apart, as files do beside their patients."""
-    if other.breadth > key.breadth:
+    if other.sources_per_cell > key.sources_per_cell:
         return False
     return not other.by_chance or key.evidence == Evidence.SHARED_NAMES or len(other.matches) > 2 * len(key.matches)
 
@@ -230,7 +229,8 @@ def _is_meant_as_key(header: str, cells: tuple[str, ...], key: Candidate, keys: 
 def _refuse_offset(key: Candidate, keys: Keys) -> None:
     """Rows 0 to 39 match all but one of the files 1 to 40, and each the wrong one."""
     first, last = key.numbers[0], key.numbers[-1]
-    if not key.is_run or last - first + 1 != key.distinct or not key.distinct == key.images == len(key.matches) + 1:
+    consecutive = key.is_increasing and last - first + 1 == key.distinct
+    if not (consecutive and key.distinct == key.images == len(key.matches) + 1):
         return
     shifted = (
         step

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from medkin.data.layouts.mask_pattern import files_in, first_lesion
 from medkin.data.tables.cells import BadCell, is_missing
-from medkin.data.tables.join import Column, gather
+from medkin.data.tables.column import Column, gather
 from medkin.data.tables.table import Table
 from medkin.errors import UserError
 from medkin.io.source import Source
@@ -17,7 +17,7 @@ from medkin.io.source import Source
 def with_table_masks(sources: list[Source], columns: list[Column], root: str | None) -> tuple[list[Source], set[int]]:
     """The sources with their masks, and the positions of those that are themselves masks."""
 
-    def places(cell: str, table: Table) -> list[str]:
+    def paths_for(cell: str, table: Table) -> list[str]:
         # The scan's paths keep their links unresolved, and these must compare equal to them.
         folders = (Path(root or ".").expanduser(), table.path.parent)
         return [os.path.abspath(folder / cell.replace("\\", "/")) for folder in folders]  # noqa: PTH100
@@ -25,7 +25,7 @@ def with_table_masks(sources: list[Source], columns: list[Column], root: str | N
     def read(cell: str, table: Table) -> str | None:
         if is_missing(cell):
             return None
-        if path := next(filter(os.path.isfile, places(cell, table)), None):
+        if path := next(filter(os.path.isfile, paths_for(cell, table)), None):
             return path
         raise BadCell("is not a file under --data.root or beside the table. Give a mask's path, or rename the column")
 
@@ -39,7 +39,7 @@ def with_table_masks(sources: list[Source], columns: list[Column], root: str | N
         return sources, set()
 
     # A numbered file is no further lesion if any row has it as its own mask, or as its image.
-    taken = {path for column in columns for cell in set(column.cells) for path in places(cell, column.joined.table)}
+    taken = {path for column in columns for cell in set(column.cells) for path in paths_for(cell, column.joined.table)}
     taken |= {str(sources[match.sources[0]].path) for column in columns for match in column.joined.matches if match}
 
     @cache

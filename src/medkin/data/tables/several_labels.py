@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from functools import cache
 
 from medkin.data.tables.cells import BadCell, class_key, is_missing, spelling
-from medkin.data.tables.join import Column, Values, gather
+from medkin.data.tables.column import Column, Values, gather
 from medkin.data.tables.label_map import LabelMap, label_key
 from medkin.errors import UserError
 from medkin.tasks.multilabel import BAR, NONE, UNKNOWN, join_labels
@@ -41,8 +41,8 @@ def read_flags(columns: dict[str, list[Column]]) -> Values:
     if name := next((name for name in columns if not is_label_name(name)), None):
         raise UserError(f"--data.target: {name!r} {NAME_RULE}. Rename the column.")
     found = [gather(own, read) for own in columns.values()]
-    places = {place for flags in found for place in flags}
-    return {place: text(*(flags.get(place) or flags.get((place[0], None)) for flags in found)) for place in places}
+    addresses = {address for flags in found for address in flags}
+    return {at: text(*(flags.get(at) or flags.get((at[0], None)) for flags in found)) for at in addresses}
 
 
 def is_one_hot(columns: dict[str, list[Column]]) -> bool:
@@ -83,23 +83,19 @@ def comma_lists(labels: Collection[str]) -> set[str]:
 
 def read_lists(columns: list[Column], label_map: LabelMap, commas: bool) -> Values:
     """From cells that list their labels. With `commas`, commas and semicolons separate them too."""
-    cells = {cell for column in columns for cell in column.cells if label_map.rename(cell) == cell}
-    parts = {part for cell in cells for part in bar_parts(cell)}
-    lists = comma_lists(parts) if any(BAR in cell for cell in cells) else parts
+    cells = {cell for column in columns for cell in column.cells}
+    parts = {part for cell in cells if cell not in label_map for part in bar_parts(cell)}
+    # Where bars separate the labels, a comma may well belong to a name.
+    lists = parts if commas and not any(BAR in cell for cell in cells) else comma_lists(parts)
 
     def names_in(cell: str) -> Iterable[str]:
-        if cell in label_map:
-            yield from bar_parts(label_map.rename(cell))
-            return
-        for part in bar_parts(cell):
-            for name in comma_parts(part) if commas and part in lists else [part]:
-                mark = UNKNOWN if name.startswith(UNKNOWN) and name not in label_map else ""
-                if name == mark:
-                    yield name
+        for part in [cell] if cell in label_map else bar_parts(cell):
+            for name in comma_parts(part) if part in lists else [part]:
+                mark = UNKNOWN if name.startswith(UNKNOWN) and name != UNKNOWN and name not in label_map else ""
                 yield from (mark + new for new in bar_parts(label_map.rename(name.removeprefix(mark).strip())))
 
     # Every row is renamed, so that a key of the map is in use whichever images are at hand.
-    names = {cell: set(names_in(cell)) - {NONE} for column in columns for cell in set(column.cells)}
+    names = {cell: set(names_in(cell)) - {NONE} for cell in cells}
 
     def read(cell: str, _: object) -> str | None:
         if not label_map.rename(cell):

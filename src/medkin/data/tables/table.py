@@ -20,7 +20,7 @@ MAX_CELLS = 30_000_000
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SEPARATORS = ",;\t|"
 TOP_ROWS = 50  # The separator and the header are judged on these.
-SURE_HEADERS = {"label", "split", "id", "filename"}
+KNOWN_HEADERS = {"label", "split", "id", "filename"}
 
 COMMA_NUMBER = re.compile(r"[+-]?\d+,\d+")
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -53,11 +53,8 @@ class Table:
     def find(self, *names: str) -> int | None:
         """The position of the column with the first of `names` that the table has."""
         for name in names:
-            found = [
-                i
-                for i, header in enumerate(self.headers)
-                if header and normalise_header(header) == normalise_header(name)
-            ]
+            wanted = normalise_header(name)
+            found = [i for i, header in enumerate(self.headers) if header and normalise_header(header) == wanted]
             if len({self.columns[i] for i in found}) > 1:
                 raise UserError(f"{self.name} has {len(found)} columns called {name}. Rename or delete all but one.")
             if found:
@@ -186,11 +183,8 @@ def _header_position(top: Rows) -> int:
     filled = [{i for i, cell in enumerate(row) if cell} for row in top]
     wide = [cells for cells in filled if len(cells) > 1]
     in_use = {i for i, count in Counter(i for cells in wide for i in cells).items() if 2 * count > len(wide)}
-    sure = (
-        i
-        for i, row in enumerate(top)
-        if SURE_HEADERS & set(map(normalise_header, row)) and len(in_use - filled[i]) <= 1
-    )
+    has_known = [bool(KNOWN_HEADERS & set(map(normalise_header, row))) for row in top]
+    known = (i for i, cells in enumerate(filled) if has_known[i] and len(in_use - cells) <= 1)
     first = min(in_use, default=0)
     spanning = (i for i, cells in enumerate(filled) if in_use - {first} <= cells)
-    return next(sure, next(spanning, 0))
+    return next(known, next(spanning, 0))

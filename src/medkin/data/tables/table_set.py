@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from medkin.console import listing
-from medkin.data.layouts.layout import layouts_of
+from medkin.data.layouts.layout import LAYOUTS, layouts_of
 from medkin.data.options import DataOptions
-from medkin.data.tables.headers import header_aliases
-from medkin.data.tables.join import Column, Joined, Place, join
+from medkin.data.tables.column import Address, Column, Joined
+from medkin.data.tables.join import join
 from medkin.data.tables.keys import EXTENSION, Keys, is_identifier, normalise_name
 from medkin.data.tables.table import Table, normalise_header, read_tables
 from medkin.errors import UserError
@@ -58,9 +58,9 @@ class TableSet:
         names = (*names, *header_aliases(names[0]))
         return [Column(joined, at) for joined in self.joined if (at := joined.table.find(*names)) is not None]
 
-    def places(self) -> set[Place]:
+    def addresses(self) -> set[Address]:
         """The sources and slices that have a row."""
-        return _places(self.joined)
+        return _addresses(self.joined)
 
     def mistyped(self, masks: Collection[int]) -> list[str]:
         """The rows that match nothing, and seem meant for an image that has no row.
@@ -76,17 +76,17 @@ class TableSet:
             parts[frozenset(map(normalise_header, joined.table.headers))].append(joined)
         found = []
         for tables in parts.values():
-            strays = [(joined.table.name, *stray) for joined in tables for stray in joined.strays().items()]
-            if not strays:
+            rows = [(joined.table.name, *row) for joined in tables for row in joined.unmatched_names().items()]
+            if not rows:
                 continue
-            listed = {source for source, _ in _places(tables)}
+            listed = {source for source, _ in _addresses(tables)}
             missing = [source.id for i, source in enumerate(self._sources) if i not in listed and i not in masks]
             if all(map(_has_digit, missing)):  # A row of totals or units is meant for no image.
-                strays = [stray for stray in strays if _has_digit(stray[2])] or strays
-            if len(strays) > len(missing):
+                rows = [row for row in rows if _has_digit(row[2])] or rows
+            if len(rows) > len(missing):
                 names = set(map(_loose_name, missing))
-                strays = [stray for stray in strays if _loose_name(stray[2]) in names]
-            found += [f"{name}, row {row}: {cell or 'a blank'}" for name, row, cell in strays]
+                rows = [row for row in rows if _loose_name(row[2]) in names]
+            found += [f"{name}, row {row}: {cell or 'a blank'}" for name, row, cell in rows]
         return found
 
     def not_found(self, option: str, name: str) -> str:
@@ -125,7 +125,17 @@ class TableSet:
         )
 
 
-def _places(tables: list[Joined]) -> set[Place]:
+def header_aliases(name: str) -> tuple[str, ...]:
+    """All the names of a header that a layout's tables have renamed, the usual one first. Any other has none."""
+    groups = ((usual, *others) for layout in LAYOUTS.values() for usual, others in layout.header_aliases.items())
+    return next((group for group in groups if normalise_header(name) in group), ())
+
+
+def usual_header(name: str) -> str:
+    return (*header_aliases(name), normalise_header(name))[0]
+
+
+def _addresses(tables: list[Joined]) -> set[Address]:
     # Rows with one name share one match, whose sources need only one visit.
     matches = {id(match): match for joined in tables for match in joined.matches if match}
     return {(source, match.slice) for match in matches.values() for source in match.sources}

@@ -10,8 +10,7 @@ from medkin.console import listing
 from medkin.data.layouts.layout import layouts_of
 from medkin.data.options import DataOptions
 from medkin.data.tables.cells import class_key, is_missing, numeric_cells, read_number, usual_spellings
-from medkin.data.tables.headers import header_aliases, usual_header
-from medkin.data.tables.join import Column, gather
+from medkin.data.tables.column import Column, gather
 from medkin.data.tables.label_map import LabelMap
 from medkin.data.tables.several_labels import (
     NAME_RULE,
@@ -24,7 +23,7 @@ from medkin.data.tables.several_labels import (
     read_lists,
 )
 from medkin.data.tables.table import Table, normalise_header
-from medkin.data.tables.table_set import TableSet
+from medkin.data.tables.table_set import TableSet, header_aliases, usual_header
 from medkin.errors import UserError
 from medkin.io.source import Source
 from medkin.tasks import Task, task_class
@@ -42,7 +41,7 @@ class Target:
     """The thing to predict.
 
     Attributes:
-        values: The labels or numbers as text, by `Place` or, if `from_segmentation`, by the reader's own label.
+        values: The labels or numbers as text, by `Address` or, if `from_segmentation`, by the reader's own label.
         unwanted: The classes whose items `--data.classes` leaves out.
     """
 
@@ -133,7 +132,7 @@ class TargetReader:
             self._refuse_several_labels(set(values.values()), renamed)
         # pandas writes the classes 0 and 1 as 0.0 and 1.0 once a cell is blank, and a model must know them as the same.
         if all(re.fullmatch(r"-?\d+(\.0)?", label) for label in set(values.values())):
-            values = {place: label.removesuffix(".0") for place, label in values.items()}
+            values = {address: label.removesuffix(".0") for address, label in values.items()}
         return Target(task, values)
 
     def _from_flags(self, names: list[str]) -> Target:
@@ -163,7 +162,7 @@ class TargetReader:
                 f"Every row has exactly one of {listing(columns)}, so each item has one class. For separate labels, "
                 "set --data.task multilabel."
             )
-        return Target(task, {place: present[text][0] for place, text in values.items() if present[text]})
+        return Target(task, {address: present[text][0] for address, text in values.items() if present[text]})
 
     def _renamed(self, column: Column) -> Column:
         return replace(column, renamed=tuple(map(cache(self._label_map.rename), column.cells)))
@@ -173,7 +172,7 @@ class TargetReader:
         if usual_header(name) == SURVIVAL:
             return Regression
         if not self._options.classes and any(BAR in cell or cell == NONE for c in columns for cell in set(c.cells)):
-            self._notes.append(f"{name} lists labels between bars, so an item may have any number of them.")
+            self._notes.append(f"{name} lists labels, as in A|B or (none), so an item may have any number of them.")
             return MultiLabel
         if _is_quantity(name, columns):
             self._notes.append(f"{name} is read as a number to predict. For classes, set --data.task classification.")
