@@ -5,8 +5,11 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from medkin.data.layouts.layout import LAYOUTS, Layout
 from medkin.data.layouts.scan import scan
 from medkin.errors import UserError
+from medkin.io.decode import decode
+from medkin.io.source import Source
 
 
 @pytest.fixture
@@ -22,7 +25,7 @@ def tree(tmp_path):
     return make
 
 
-LAYOUTS = {
+TREES = {
     "classes": {"a/1.png": ("a", None), "b/1.JPG": ("b", None), "loose.png": (None, None)},
     "one class": {"a/1.png": ("a", None)},
     "splits": {"Training/a/1.png": ("a", "train"), "valid/b/1.png": ("b", "val"), "TEST/b/1.png": ("b", "test")},
@@ -43,7 +46,7 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize("layout", TREES.values(), ids=TREES)
 def test_folders_give_classes_and_splits(tree, layout):
     sources = scan(tree(*layout)).sources
     assert [(source.id, (source.label, source.split)) for source in sources] == sorted(layout.items())
@@ -125,3 +128,22 @@ def test_names_that_are_not_utf8_get_valid_and_unique_ids(tree):
     assert r"\xff: the link leads nowhere" in found.unreadable[r"\xff"]
     assert scan(root / names[0]).sources[0].id == r"\xe8.png"
     assert len(scan(root, include=[r"caf\xe9"]).sources) == len(scan(root, exclude=["b"]).sources) == 2
+
+
+def test_a_new_layout_needs_only_to_find_its_cases(tmp_path):
+    class Cardiac(Layout):
+        name = "cardiac"
+
+        def find_cases(self, folder, place, files, subfolders):
+            phases = tuple((folder / name,) for name in files if name in ("ED.png", "ES.png"))
+            case = Source(folder.name, "case", folder, phases, channels=("ED", "ES"), layout=self.name)
+            return [case] if len(phases) == 2 else []
+
+    try:
+        (tmp_path / "p1").mkdir()
+        for name, grey in (("ED.png", 0), ("ES.png", 255)):
+            Image.new("L", (8, 6), grey).save(tmp_path / "p1" / name)
+        (source,) = scan(tmp_path).sources
+        assert decode(source).pixels.mean((2, 3)).tolist() == [[0, 1]]
+    finally:
+        del LAYOUTS["cardiac"]

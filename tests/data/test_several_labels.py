@@ -186,7 +186,7 @@ def test_a_new_task_reads_its_cells_by_its_column(read, base, expected):
 def test_columns_and_a_runs_split_file_give_the_same_labels(read, tmp_path, seed):
     rng, names = random.Random(seed), ["Edema", "Pneumonia; viral", "HER2-", "=x"]
     truth = [rng.choices([1, 0, None], [3, 3, 2], k=4) for _ in range(200)]
-    forms = {1: ["1", "1.0", "true", "YES"], 0: ["0", "0.0", "False", "no"], None: ["", "NA", "-1"]}
+    forms = {1: ["1", "1.0", "1.0E+00", "true", "YES"], 0: ["0", "0.0", "False", "no"], None: ["", "NA", "-1", "−1.00"]}
     rows = [f"f{i}," + ",".join(rng.choice(forms[flag]) for flag in row) + "\n" for i, row in enumerate(truth)]
     text = ",".join(["file", *names]) + "\n" + "".join(rng.sample(rows, len(rows)))
     task, labels = read(text, files=200, target=names, label_map={"-1": None})

@@ -139,14 +139,14 @@ def test_every_fold_gets_its_fraction_of_every_label(seed):
         assert (counts.loc[["L11", "L12", "L13"]] > 0).all(axis=None)
 
 
-def test_a_history_knows_renamed_items_and_their_patients():
+def test_a_run_knows_renamed_items_and_their_patients():
     items = items_of([*"aabc"], [*"xxxx"], ["train", "train", "val", "test"], [*"1234"])
-    history = RunItems.of(items)
+    run_items = RunItems.of(items)
     later = items_of([*"qrsta", "z"], [*"xxxxxx"], ["test"] * 6, [*"124459"])
     later["known_patient"] = [False] * 4 + [True] * 2
-    found = history.recognise(later)
+    found = run_items.recognise(later)
     assert list(found["split"]) == ["train", "train", "test", "excluded", "excluded", "test"]
-    assert list(found["own"]) == [True, True, True, False, False, False]
-    shouted = history.recognise(items_of(["A", "Z"], [*"xx"], ["test"] * 2, [*"78"]))
+    assert list(found["run_split"].notna()) == [True, True, True, False, False, False]
+    shouted = run_items.recognise(items_of(["A", "Z"], [*"xx"], ["test"] * 2, [*"78"]))
     assert shouted[["patient", "split"]].to_numpy().tolist() == [["a", "excluded"], ["Z", "test"]]
     assert found["patient"][0] == found["patient"][1] != found["patient"][2]

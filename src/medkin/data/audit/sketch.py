@@ -29,7 +29,7 @@ class Tolerance(NamedTuple):
 
     Attributes:
         cosine, term_signs, detail_signs: The least agreement of the terms, their signs, and the detail's signs.
-        shading: The greatest difference in shading, as a share of the contrast.
+        shading: The greatest difference in shading, as a fraction of the contrast.
         spot: How far a spot may stand out from the rest of the difference. One beyond that is a lesion.
     """
 

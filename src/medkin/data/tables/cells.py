@@ -48,6 +48,11 @@ def read_number(cell: str, table: Table) -> str | None:
     return number
 
 
+def short_number(cell: str) -> str:
+    """-1 for -1.0, −1,0 and -1E+00. Any other text stays as it is."""
+    return f"{float(number):.15g}" if is_number(number := _with_point(cell)) else cell
+
+
 def _with_point(cell: str) -> str:
     cell = unicodedata.normalize("NFKC", cell).replace("−", "-")
     if grouped := THOUSANDS.fullmatch(cell):

@@ -4,15 +4,15 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
-from functools import cache
+from functools import cache, lru_cache
 
-from medkin.data.tables.cells import BadCell, class_key, is_missing, spelling
+from medkin.data.tables.cells import BadCell, class_key, is_missing, short_number
 from medkin.data.tables.column import Column, Values, gather
 from medkin.data.tables.label_map import LabelMap, label_key
 from medkin.errors import UserError
 from medkin.tasks.multilabel import BAR, NONE, UNKNOWN, join_labels
 
-FLAG = re.compile(r"(?P<yes>1([.,]0+)?|true|yes)|(?P<no>0([.,]0+)?|false|no)", re.IGNORECASE)
+FLAGS = {"1": "yes", "true": "yes", "yes": "yes", "0": "no", "false": "no", "no": "no"}
 NAME_RULE = f"cannot be one of several labels, which may not hold {BAR}, start with {UNKNOWN} or be {NONE}"
 
 
@@ -20,8 +20,9 @@ def is_label_name(name: str) -> bool:
     return BAR not in name and not name.startswith(UNKNOWN) and name not in ("", NONE)
 
 
+@lru_cache
 def _flag(cell: str) -> str | None:
-    return match.lastgroup if (match := FLAG.fullmatch(cell)) else None
+    return FLAGS.get(short_number(cell).casefold())
 
 
 def read_flags(columns: dict[str, list[Column]]) -> Values:
@@ -30,7 +31,7 @@ def read_flags(columns: dict[str, list[Column]]) -> Values:
     def read(cell: str, _: object) -> str | None:
         if (flag := _flag(cell)) or is_missing(cell):
             return flag
-        remedy = json.dumps({spelling(cell): None}, ensure_ascii=False)
+        remedy = json.dumps({short_number(cell): None}, ensure_ascii=False)
         raise BadCell(f"is not 0 or 1. Give it one of these, or null for unknown, as in --data.label_map '{remedy}'")
 
     @cache
@@ -87,6 +88,7 @@ def read_lists(columns: list[Column], label_map: LabelMap, commas: bool) -> Valu
     parts = {part for cell in cells if cell not in label_map for part in bar_parts(cell)}
     # Where bars separate the labels, a comma may well belong to a name.
     lists = parts if commas and not any(BAR in cell for cell in cells) else comma_lists(parts)
+    lists = {part for part in lists if part not in label_map}
 
     def names_in(cell: str) -> Iterable[str]:
         for part in [cell] if cell in label_map else bar_parts(cell):

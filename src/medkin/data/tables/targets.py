@@ -9,7 +9,7 @@ from typing import Any
 from medkin.console import listing
 from medkin.data.layouts.layout import layouts_of
 from medkin.data.options import DataOptions
-from medkin.data.tables.cells import class_key, is_missing, numeric_cells, read_number, usual_spellings
+from medkin.data.tables.cells import class_key, is_missing, numeric_cells, read_number, short_number, usual_spellings
 from medkin.data.tables.column import Column, gather
 from medkin.data.tables.label_map import LabelMap
 from medkin.data.tables.several_labels import (
@@ -142,7 +142,7 @@ class TargetReader:
             self._report_missing(self._tables.not_found("target", listing(absent)))
         every = [column for own in found.values() for column in own]
         self._notes += blank_notes(every, self._label_map, self._options.label_map)
-        columns = {own[0].header if own else name: list(map(self._renamed, own)) for name, own in found.items()}
+        columns = {own[0].header if own else name: list(map(self._renamed_flags, own)) for name, own in found.items()}
         if len(set(map(usual_header, names))) < len(names):
             raise UserError(f"--data.target names one column twice: {listing(names, 20)}. Name each once.")
         values = read_flags(columns)
@@ -166,6 +166,12 @@ class TargetReader:
 
     def _renamed(self, column: Column) -> Column:
         return replace(column, renamed=tuple(map(cache(self._label_map.rename), column.cells)))
+
+    def _renamed_flags(self, column: Column) -> Column:
+        """The map's -1 also takes the other ways to write that number."""
+        keys = {cell: short_number(cell) for cell in set(column.cells) if cell not in self._label_map}
+        keys = {cell: key for cell, key in keys.items() if key in self._label_map}
+        return self._renamed(replace(column, renamed=tuple(keys.get(cell, cell) for cell in column.cells)))
 
     def _judge_task(self, name: str, columns: list[Column]) -> type[Task]:
         """Judged on whole columns, so that the task does not depend on which images are at hand."""
