@@ -2,8 +2,8 @@
 
 import math
 
+import kornia
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 # The largest changes at strength 1: radians, log scale, half-widths of the picture, log gamma, log gain.
@@ -11,7 +11,7 @@ TURN, ZOOM, SHIFT, GAMMA, GAIN = math.radians(15), 0.15, 0.12, 0.25, 0.15
 
 
 def augment(images: Tensor, strength: float, flip: bool, side: int, colour: bool) -> Tensor:
-    """(B, C, H, W) → (B, C, side, side), by one affine warp and one change of tone. Each MRI modality has its own."""
+    """(B, C, H, W) → (B, C, side, side), by one affine warp and a change of tone: per channel, unless `colour`."""
     count, channels = images.shape[:2]
 
     def draw(most: float, *shape: int) -> Tensor:
@@ -21,11 +21,12 @@ def augment(images: Tensor, strength: float, flip: bool, side: int, colour: bool
         turn, zoom = draw(TURN), draw(ZOOM).exp()
         mirror = torch.where(flip & (torch.rand(count, device=images.device) < 0.5), -1, 1)
         cos, sin = zoom * turn.cos(), zoom * turn.sin()
-        affine = torch.stack([mirror * cos, -sin, draw(SHIFT), mirror * sin, cos, draw(SHIFT)], 1).view(count, 2, 3)
+        affine = torch.stack([mirror * cos, -sin, draw(SHIFT), mirror * sin, cos, draw(SHIFT)], 1)
+        per_column, per_row, shift = affine.view(count, 2, 3, 1, 1).unbind(2)
         axis = torch.linspace(1 / side - 1, 1 - 1 / side, side, device=images.device)
-        down, across = torch.meshgrid(axis, axis, indexing="ij")
-        points = torch.stack([across, down, torch.ones_like(down)], 2).flatten(0, 1)
-        grid = (points @ affine.mT).view(count, side, side, 2)
-        warped = F.grid_sample(images, grid, align_corners=False)
-        tones = (1 if colour else channels, 1, 1)
-        return warped.clamp_min_(1e-6).log_().mul_(draw(GAMMA, *tones).exp()).add_(draw(GAIN, *tones)).exp_()
+        map_x, map_y = (per_column * axis + shift + per_row * axis[:, None]).unbind(1)
+        logs = kornia.geometry.remap(images, map_x, map_y, normalized_coordinates=True).clamp_min_(1e-6).log_()
+        # Gamma and gain are the logarithm's contrast and brightness. `adjust_gamma` is slower, and clips at 1.
+        tones = 1 if colour else channels
+        logs = kornia.enhance.adjust_contrast(logs, draw(GAMMA, tones).exp(), clip_output=False)
+        return kornia.enhance.adjust_brightness(logs, draw(GAIN, tones), clip_output=False).exp_()
