@@ -3,7 +3,7 @@ import pytest
 from skimage import color
 
 from medkin.features import ColourMoments
-from medkin.features.hsv import to_hsv
+from medkin.imaging.colour import to_hsv
 
 
 def test_hsv_matches_scikit_image(as_batch):

@@ -4,7 +4,7 @@ from scipy import ndimage, stats
 from skimage import feature, filters
 
 from medkin.features import TextureVesselness
-from medkin.features.texture_vesselness import median_3x3, percentiles
+from medkin.features.texture_vesselness import percentiles
 
 
 def test_matches_the_pipeline_on_scikit_image(grey_picture, as_batch):
@@ -18,11 +18,6 @@ def test_matches_the_pipeline_on_scikit_image(grey_picture, as_batch):
         expected += [values.mean(), values.std(), stats.skew(values), stats.kurtosis(values)]
         expected += list(np.percentile(values, [5, 10, 50, 90, 95]))
     np.testing.assert_allclose(TextureVesselness([3])(as_batch(grey_picture))[0].cpu(), expected, rtol=5e-3, atol=1e-5)
-
-
-def test_median_matches_scipy(as_batch):
-    picture = np.random.default_rng(0).random((40, 31), "f4")
-    np.testing.assert_array_equal(median_3x3(as_batch(picture))[0, 0].cpu(), ndimage.median_filter(picture, 3))
 
 
 def test_percentiles_match_numpy_for_regions_of_any_size(device):

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from medkin.features.descriptor import Descriptor
-from medkin.features.hsv import HSV_CHANNELS, to_hsv
 from medkin.features.moments import central_moments
+from medkin.imaging.colour import HSV_CHANNELS, to_hsv
 
 MOMENTS = ("mean", "variance", "std", "skew", "kurtosis", "smoothness")
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from medkin.errors import UserError
 from medkin.features.descriptor import Descriptor
-from medkin.features.hsv import HSV_CHANNELS, to_hsv
-from medkin.imaging.grey import quantise, to_grey
+from medkin.imaging.colour import HSV_CHANNELS, luminance, to_hsv
+from medkin.imaging.grey import quantise
 from medkin.imaging.pixels import tally
 
 PROPERTIES = (
@@ -63,7 +63,7 @@ class GLCM(Descriptor):
         if self.channels == "rgb":
             planes = images.expand(-1, 3, -1, -1)
         else:
-            planes = to_hsv(images) if self.channels == "hsv" else to_grey(images)
+            planes = to_hsv(images) if self.channels == "hsv" else luminance(images)
         if mask is not None:
             mask = mask.expand_as(planes).flatten(0, 1)
         pairs = Pairs(_count(quantise(planes, self.levels).flatten(0, 1), self.levels, self.offsets, mask))

@@ -1,13 +1,14 @@
 """Eigenvalues of the Gaussian Hessian, by banded matrix products.
 
 A filter along an axis is a matrix. Applied a block of rows at a time it touches only its band, and runs at the speed of
-a matrix product, which is far above that of a one-channel convolution.
+a matrix product, about twice that of a convolution. It also holds scikit-image's symmetric edges, which Kornia lacks.
 """
 
 import math
 from collections.abc import Iterator
 from functools import lru_cache
 
+import kornia
 import torch
 from torch import Tensor
 
@@ -52,8 +53,7 @@ def _filters(length: int, start: int, stop: int, sigma: float, device: torch.dev
     """
     reach = math.ceil(REACH * sigma)
     offsets = torch.arange(-reach, reach + 1)
-    weights = torch.exp(-((offsets.double() / sigma) ** 2))
-    weights /= weights.sum()
+    weights = kornia.filters.get_gaussian_kernel1d(len(offsets), sigma / math.sqrt(2), dtype=torch.float64)[0]
     sources = (torch.arange(length)[:, None] + offsets) % (2 * length)
     sources = torch.minimum(sources, 2 * length - 1 - sources)
     derivative, blur = (

@@ -2,13 +2,12 @@
 
 import itertools
 
-import torch
 from torch import Tensor
 
 from medkin.errors import UserError
 from medkin.features.descriptor import Descriptor
-from medkin.features.orientation import orientation_bins
-from medkin.imaging.grey import to_grey
+from medkin.features.gradients import central_differences, orientation_bins
+from medkin.imaging.colour import luminance
 from medkin.imaging.pixels import as_number, for_scattering
 
 
@@ -32,17 +31,15 @@ class HOG(Descriptor):
                 f"HOG needs a pixel for each of its {self.cells}×{self.cells} cells, but the images are "
                 f"{images.shape[2]}×{images.shape[3]}: enlarge them or lower `cells`."
             )
-        grey = to_grey(images)
-        down, right = torch.zeros_like(grey), torch.zeros_like(grey)
-        torch.sub(grey[:, :, 2:], grey[:, :, :-2], out=down[:, :, 1:-1])
-        torch.sub(grey[..., 2:], grey[..., :-2], out=right[..., 1:-1])
+        down, right = central_differences(luminance(images))
+        down[:, :, 0] = down[:, :, -1] = right[..., 0] = right[..., -1] = 0  # as in scikit-image
         magnitude = down.square().addcmul_(right, right).sqrt_()
         if mask is not None:
             magnitude *= as_number(mask)
         bins, votes = self._by_cell(orientation_bins(down, right, self.orientations)), self._by_cell(magnitude)
         votes = for_scattering(votes)
         by_row = votes.new_zeros(*votes.shape[:-1], self.orientations).scatter_add_(4, bins.long(), votes).float()
-        cells = by_row.mean(2) / votes.shape[4]
+        cells = 2 * by_row.mean(2) / votes.shape[4]  # scikit-image does not halve its differences
         blocks = cells.unfold(1, 2, 1).unfold(2, 2, 1).movedim(3, -1).flatten(3)
         return _normalise(_normalise(blocks).clamp(max=0.2)).flatten(1)
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from medkin.features.descriptor import Descriptor
-from medkin.features.hsv import to_hsv
+from medkin.imaging.colour import to_hsv
 from medkin.imaging.pixels import exceeds, shares
 
 HUE_CUTS = (20, 40, 75, 155, 190, 270, 295, 315)

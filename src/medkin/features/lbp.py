@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from medkin.features.descriptor import Descriptor
-from medkin.imaging.grey import to_grey
+from medkin.imaging.colour import luminance
 from medkin.imaging.pixels import exceeds, shares
 
 NEIGHBOURS = ((0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (1, 1))  # (down, right), anticlockwise
@@ -33,7 +33,7 @@ class LBP(Descriptor):
         self.register_buffer("bins", bins, persistent=False)
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
-        by_pattern = shares(patterns(to_grey(images)), 256, mask)
+        by_pattern = shares(patterns(luminance(images)), 256, mask)
         return by_pattern.new_zeros(len(images), 59).index_add_(1, self.bins.to(images.device), by_pattern)
 
 

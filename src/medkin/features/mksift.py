@@ -9,9 +9,9 @@ from torch import Tensor
 
 from medkin.errors import UserError
 from medkin.features.descriptor import Descriptor, check_images
-from medkin.features.scale_space import SPACING, ScaleSpace, soft_bins
+from medkin.features.scale_space import SPACING, ScaleSpace
 from medkin.features.sift_keypoints import in_image_pixels, strongest_keypoints
-from medkin.imaging.grey import to_grey
+from medkin.imaging.colour import luminance
 
 CELLS, BINS = 4, 8
 LENGTH = CELLS**2 * BINS
@@ -104,10 +104,12 @@ class _KeypointTable(Descriptor):
 
     @torch.inference_mode()  # The steps are many and small, and this trims the cost of each.
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
-        space = ScaleSpace(to_grey(images))
+        space = ScaleSpace(luminance(images))
         points, angles, real = strongest_keypoints(space, self.keypoints, mask)
-        descriptors = _histograms(*space.gradients(points, angles, GRID), self.window)
-        rows = torch.cat([in_image_pixels(points), angles[..., None], descriptors], 2).masked_fill_(~real[..., None], 0)
+        rows = images.new_zeros(*real.shape, 4 + LENGTH)
+        if real.any():
+            descriptors = _histograms(*space.gradients(points, angles, real, GRID), self.window)
+            rows[real] = torch.cat([in_image_pixels(points[real]), angles[real][:, None], descriptors], 1)
         return F.pad(rows, (0, 0, 0, self.keypoints - rows.shape[1])).flatten(1)
 
 
@@ -117,14 +119,15 @@ def _unpacked(table: Tensor) -> Keypoints:
 
 
 def _histograms(magnitudes: Tensor, directions: Tensor, window: str) -> Tensor:
-    """Gradients (B, K, GRID²) → unit descriptors (B, K, 128), by the cell's row, its column, then direction."""
-    votes = magnitudes.new_zeros(*magnitudes.shape[:2], BINS, GRID**2)
-    for bins, shares in soft_bins(directions, magnitudes, BINS):
-        votes.scatter_(2, bins[:, :, None], shares[:, :, None])
+    """Gradients (N, GRID²) → unit descriptors (N, 128), by the cell's row, its column, then direction."""
+    bins = torch.arange(BINS, dtype=directions.dtype, device=directions.device)[:, None, None]
+    # A gradient votes for the two bins nearest its direction, by 1 − the distance round the circle.
+    gaps = ((directions + 1).frac_().mul_(BINS) - bins).abs_()
+    votes = gaps.sub_(BINS / 2).abs_().sub_(BINS / 2 - 1).relu_().mul_(magnitudes)
 
     samples = (torch.arange(GRID, device=votes.device) - (GRID - 1) / 2) * SPACING / CELL_WIDTH
     centres = torch.arange(CELLS, device=votes.device) - (CELLS - 1) / 2
     nearness = (1 - (samples[:, None] - centres).abs()).clamp_min(0)
     distance = torch.hypot(samples[:, None], samples).view(-1, 1) / (CELLS / 2)
-    histograms = (votes @ (torch.kron(nearness, nearness) * WINDOWS[window](distance))).mT.flatten(2)
-    return F.normalize(F.normalize(histograms, dim=2).clamp_max(CEILING), dim=2)
+    histograms = (votes @ (torch.kron(nearness, nearness) * WINDOWS[window](distance))).permute(1, 2, 0).flatten(1)
+    return F.normalize(F.normalize(histograms).clamp_max(CEILING))

@@ -12,7 +12,7 @@ from torch import Tensor
 from medkin.errors import UserError
 from medkin.features.descriptor import Descriptor
 from medkin.features.moments import centre_and_variance
-from medkin.imaging.grey import to_grey
+from medkin.imaging.colour import luminance
 from medkin.imaging.otsu2d import otsu_2d
 from medkin.imaging.pixels import as_number, neighbour_sums
 
@@ -33,7 +33,7 @@ class PulseNMI(Descriptor):
         self.names = [f"nmi_{iteration:02}" for iteration in range(1, iterations + 1)]
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
-        grey = to_grey(images).clamp(0, 1)
+        grey = luminance(images).clamp(0, 1)
         _, bright = otsu_2d(grey, mask, self.swarm)
         votes = as_number(bright).mul_(2).sub_(1)  # a pulse gains one agreeing pixel here, or loses one
         rows, columns, agreement = [], [], []

@@ -2,6 +2,7 @@
 
 import math
 
+import kornia
 import torch
 from torch import Tensor
 
@@ -10,6 +11,7 @@ from medkin.features.moments import centre_and_variance
 from medkin.imaging.pixels import as_number, histogram, neighbour_sums
 from medkin.imaging.regions import OtsuRegion
 
+CROSS = ((0, 1, 0), (1, 1, 1), (0, 1, 0))
 # The outline that a border pixel stands for, by its numbers of border neighbours (at its sides, at its corners):
 # the estimator that scikit-image's `perimeter` uses.
 OUTLINE = {
@@ -36,20 +38,22 @@ class RegionShape(Descriptor):
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
         region = self.region(images) if mask is None else mask
-        inside = as_number(region[:, 0], torch.float64)
-        area = inside.sum((1, 2))
-        x, xx = centre_and_variance(inside.sum(1))
-        y, yy = centre_and_variance(inside.sum(2))
+        inside = as_number(region)
+        row_counts = inside[:, 0].sum(2).double()
+        area = row_counts.sum(1)
+        x, xx = centre_and_variance(inside[:, 0].sum(1))
+        y, yy = centre_and_variance(row_counts)
         rows, columns = (torch.arange(size, device=images.device) for size in region.shape[2:])
-        products = (rows - y[:, None])[:, None] @ inside @ (columns - x[:, None])[..., None]
+        xy = ((rows - y[:, None]) * (inside[:, 0] @ columns.float() - x[:, None] * row_counts)).sum(1)
         # The eigenvalues of the covariance are (xx + yy ± gap) / 2, and eccentricity² is 1 − minor / major.
-        gap = torch.hypot(xx - yy, 2 * products.flatten() / area.clamp(min=1))
+        gap = torch.hypot(xx - yy, 2 * xy / area.clamp(min=1))
         eccentricity = (2 * gap / (xx + yy + gap).clamp(min=1e-12)).sqrt()
-        return torch.stack([x, y, area, self._perimeter(region), eccentricity], dim=1)
+        return torch.stack([x, y, area, self._perimeter(inside), eccentricity], dim=1)
 
-    def _perimeter(self, region: Tensor) -> Tensor:
-        sides, _ = neighbour_sums(region.view(torch.uint8))
-        border = region & (4 - sides).bool()
-        sides, corners = neighbour_sums(border.view(torch.uint8))
+    def _perimeter(self, inside: Tensor) -> Tensor:
+        interior = kornia.morphology.erosion(inside, inside.new_tensor(CROSS), border_type="constant")
+        border = (inside - interior).to(torch.uint8)
+        sides, corners = neighbour_sums(border)
         kinds = corners.add_(sides, alpha=5).int()
-        return (histogram(kinds, len(self.outline), border) * self.outline.to(region.device, torch.float64)).sum(1)
+        counts = histogram(kinds, len(self.outline), border.view(torch.bool))
+        return (counts * self.outline.to(inside.device, torch.float64)).sum(1)

@@ -8,7 +8,7 @@ from torch import Tensor
 from medkin.errors import UserError
 from medkin.features.descriptor import check_images
 from medkin.features.hessian import hessian_eigenvalues
-from medkin.imaging.grey import to_grey
+from medkin.imaging.colour import luminance
 from medkin.imaging.pixels import chunks, exceeds
 from medkin.precision import full_float32
 
@@ -88,5 +88,5 @@ def _ridge_map(
     maps = images.new_empty(len(images), 1, *images.shape[2:], dtype=torch.float32)
     with torch.no_grad(), full_float32(), torch.autocast(images.device.type, enabled=False):
         for rows in chunks(images):
-            maps[rows] = response(scale_space(to_grey(images[rows].float()), sigmas, dark))
+            maps[rows] = response(scale_space(luminance(images[rows].float()), sigmas, dark))
     return maps

@@ -1,12 +1,13 @@
 """SIFT's Gaussian pyramid, and the patches of gradients that are read from it."""
 
 import math
-from collections.abc import Iterator
 from functools import lru_cache
 
+import kornia
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from medkin.features.gradients import central_differences
 
 STEPS = 3  # levels over which the blur doubles
 LEVELS = STEPS + 3  # keypoints lie on levels 1 to STEPS, and each needs a difference of levels on either side
@@ -37,7 +38,9 @@ class ScaleSpace:
             boxes.append((left, top, width, height))
             top += height
         self.boxes = torch.tensor(boxes, device=grey.device)
-        self.sheets = grey.new_zeros(batch, LEVELS, max(grey.shape[2], top), left + (left + 1) // 2)
+        self.sheets = grey.new_empty(batch, LEVELS, max(grey.shape[2], top), left + (left + 1) // 2)
+        self.sheets[..., left:].zero_()  # The first octave fills the rest.
+        self.sheets[:, :, grey.shape[2] :].zero_()
 
         images, present = grey[:, 0], CAMERA_SIGMA
         for left, top, width, height in boxes:
@@ -45,61 +48,58 @@ class ScaleSpace:
             _blur(images, present, octave)
             images, present = octave[:, STEPS, ::2, ::2].contiguous(), SIGMA
 
-    def gradients(self, points: Tensor, angles: Tensor, size: int) -> tuple[Tensor, Tensor]:
-        """The magnitude and direction, each (B, K, size²), of gradients on a square grid turned by each angle.
+    def gradients(self, points: Tensor, angles: Tensor, valid: Tensor, size: int) -> tuple[Tensor, Tensor]:
+        """The magnitude and direction, each (N, size²), of gradients on a square grid turned by each angle.
 
         Args:
             points: (B, K, 5): x, y and scale in an octave's pixels, that octave, and the level.
             angles: (B, K) in radians. Directions are counted from them, in turns.
+            valid: (B, K): the N points that are not padding.
         """
-        x, y, scale, octave, level = points[..., None, None].unbind(2)
-        left, top, width, height = self.boxes[octave.long()].float().unbind(-1)
-        steps = torch.arange(size + 2, device=points.device) - (size + 1) / 2
-        turn = angles[..., None, None]
-        cos, sin = SPACING * scale * turn.cos() * steps, SPACING * scale * turn.sin() * steps
-        columns = (x + cos - sin.mT).clamp_min_(0).clamp_max_(width - 1).add_(left + 0.5)
-        rows = (y + sin + cos.mT).clamp_min_(0).clamp_max_(height - 1).add_(top + level * self.sheets.shape[2] + 0.5)
-
         sheet = self.sheets.flatten(1, 2)[:, None]
-        grid = torch.complex(columns.mul_(2 / sheet.shape[3]), rows.mul_(2 / sheet.shape[2]))
-        patches = F.grid_sample(sheet, torch.view_as_real(grid).sub_(1).flatten(2, 3), align_corners=False).view_as(
-            rows
-        )
-        dx = (patches[..., 1:-1, 2:] - patches[..., 1:-1, :-2]).flatten(2)
-        dy = (patches[..., 2:, 1:-1] - patches[..., :-2, 1:-1]).flatten(2)
-        return torch.hypot(dx, dy), torch.atan2(dy, dx).div_(math.tau)
-
-
-def soft_bins(directions: Tensor, weights: Tensor, bins: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Share each weight between the two bins nearest its direction, in turns: (bin, share) below, then above."""
-    place = (directions + 1).frac_().mul_(bins)
-    share = place.frac().mul_(weights)
-    yield place.long(), weights - share
-    yield place.floor_().add_(1).fmod_(bins).long(), share
+        corner, extent = self.boxes[points[..., 3].long()].float().split(2, -1)
+        corner[..., 1] += points[..., 4] * self.sheets.shape[2]
+        # From here on, (x, y) pairs are in units that run from −1 to 1 across the sheet.
+        pixel = 2 / points.new_tensor([sheet.shape[3], sheet.shape[2]])
+        least = (corner + 0.5) * pixel - 1
+        centre, greatest = least + points[..., :2] * pixel, least + (extent - 1) * pixel
+        spacing, cos, sin = SPACING * points[..., 2:3] * pixel, angles.cos(), angles.sin()
+        steps = torch.arange(size + 2, device=points.device) - (size + 1) / 2
+        along = (spacing * torch.stack([cos, sin], 2))[..., None] * steps
+        across = (spacing * torch.stack([-sin, cos], 2))[..., None] * steps
+        grid = (along[..., None, :] + across[..., None]).flatten(3).add_(centre[..., None])
+        map_x, map_y = grid.clamp_min_(least[..., None]).clamp_max_(greatest[..., None]).unbind(2)
+        patches = kornia.geometry.remap(sheet, map_x, map_y, normalized_coordinates=True)
+        patches = patches[:, 0][valid].unflatten(1, (size + 2, size + 2))
+        down, right = (gradient[:, 1:-1, 1:-1].flatten(1) for gradient in central_differences(patches))
+        return down.square().addcmul_(right, right).sqrt_(), torch.atan2(down, right).div_(math.tau)
 
 
 def _blur(images: Tensor, present: float, levels: Tensor) -> None:
-    """Fill `levels` (B, LEVELS, h, w) from images (B, h, w) whose blur is `present`, by banded matrix products."""
+    """Fill `levels` (B, LEVELS, h, w) from images (B, h, w) whose blur is `present`.
+
+    Kornia's filters are applied as banded matrices, all levels at once: about twice as quick as convolving on the CPU.
+    """
     batch, height, width = images.shape
-    across = images.new_empty(batch, LEVELS, height, width)
+    columns, across = images.flatten(0, 1).T, images.new_empty(width, LEVELS, batch * height)
     for outputs, inputs, filters in _blocks(width, present, images.device):
-        block = images[..., inputs].flatten(0, 1) @ filters.flatten(0, 1).T
-        across[..., outputs] = block.view(batch, height, LEVELS, -1).transpose(1, 2)
+        torch.mm(filters.flatten(0, 1), columns[inputs], out=across[outputs].flatten(0, 1))
+    rows = across.view(width, LEVELS, batch, height).permute(1, 2, 3, 0)
     for outputs, inputs, filters in _blocks(height, present, images.device):
-        levels[:, :, outputs] = filters @ across[:, :, inputs]
+        levels[:, :, outputs] = (filters.transpose(0, 1)[:, None] @ rows[:, :, inputs]).transpose(0, 1)
 
 
 @lru_cache(maxsize=64)
 def _blocks(length: int, present: float, device: torch.device) -> list[tuple[slice, slice, Tensor]]:
-    """For each block along an axis: its outputs, its inputs, and the filters (LEVELS, outputs, inputs) between them."""
-    sigmas = SIGMA * 2 ** (torch.arange(LEVELS) / STEPS)
-    taps = torch.arange(-REACH, REACH + 1)
-    kernels = torch.softmax(-(taps**2) / (2 * (sigmas**2 - present**2).clamp_min(1e-6)[:, None]), 1)
-    kernels *= kernels > 1e-8  # denormal numbers are slow
+    """For each block along an axis: its outputs, its inputs, and the filters (outputs, LEVELS, inputs) between them."""
+    variances = (SIGMA * 2 ** (torch.arange(LEVELS) / STEPS)) ** 2 - present**2
+    kernels = kornia.filters.get_gaussian_kernel1d(2 * REACH + 1, variances.clamp_min(1e-6).sqrt()[:, None])
+    kernels[kernels < 1e-8] = 0  # denormal numbers are slow
     blocks = []
     for start in range(0, length, BLOCK):
-        sources = (torch.arange(start, min(start + BLOCK, length))[:, None] + taps).clamp(0, length - 1)
-        first, last = int(sources.min()), int(sources.max())
-        filters = (kernels @ F.one_hot(sources - first).float()).transpose(0, 1).contiguous()
-        blocks.append((slice(start, start + BLOCK), slice(first, last + 1), filters.to(device)))
+        first, last = max(start - REACH, 0), min(start + BLOCK + REACH, length)
+        impulses = torch.eye(last - first).expand(LEVELS, 1, -1, -1)
+        responses = kornia.filters.filter2d(impulses, kernels[..., None], "replicate")[:, 0].transpose(0, 1)
+        filters = responses[start - first :][:BLOCK].contiguous()
+        blocks.append((slice(start, start + BLOCK), slice(first, last), filters.to(device)))
     return blocks

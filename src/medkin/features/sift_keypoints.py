@@ -2,17 +2,18 @@
 
 import math
 
+import kornia
 import torch
 from torch import Tensor
 
-from medkin.features.scale_space import SIGMA, SPACING, STEPS, ScaleSpace, soft_bins
+from medkin.features.scale_space import SIGMA, SPACING, STEPS, ScaleSpace
 from medkin.imaging.pixels import for_scattering
 
 # The least |difference of Gaussians|. Lowe's 0.03 leaves next to nothing in an X-ray, and only the strongest are kept.
 CONTRAST = 0.001
 EDGE_RATIO = 10  # The greatest ratio of principal curvatures.
 BORDER = 2
-CPU_PIECE = 2**16  # places on the sheets searched at once, to stay in the cache
+CPU_PIECE = 2**17  # places on the sheets searched at once, to stay in the cache
 ANGLE_BINS = 36
 ANGLE_GRID = 11
 ANGLE_SIGMA = 1.5  # In units of the keypoint's scale.
@@ -39,8 +40,10 @@ def strongest_keypoints(space: ScaleSpace, count: int, mask: Tensor | None) -> t
         kept = kept[mask[image[kept], 0, y, x]]
 
     points, real = _by_image(points[kept], strength[kept], image[kept], len(space.sheets), count)
-    angles, peaked = _angles(space, points)
-    real = (real[..., None] & peaked).flatten(1)
+    angles, peaked = points.new_zeros(*real.shape, 2), real.new_zeros(*real.shape, 2)
+    if real.any():
+        angles[real], peaked[real] = _angles(*space.gradients(points, angles[..., 0], real, ANGLE_GRID))
+    real = peaked.flatten(1)
     order = real.argsort(dim=1, descending=True, stable=True)[:, : min(count, int(real.sum(1).max()))]
     return points.take_along_dim(order[..., None] // 2, 1), angles.flatten(1).gather(1, order), real.gather(1, order)
 
@@ -58,7 +61,8 @@ def _extrema(sheets: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     piece = CPU_PIECE // len(flat) if sheets.device.type == "cpu" else flat.shape[2]
     found = [torch.zeros(3, 0, dtype=torch.long, device=sheets.device)]
     for start in range(reach, flat.shape[2] - reach, piece):
-        size = flat[..., start - reach : start + piece + reach].diff(dim=1).abs_()
+        levels = flat[:, None, :, None, start - reach : start + piece + reach]
+        size = kornia.feature.dog_response(levels)[:, 0, :, 0].abs_()
         greatest = torch.maximum(size[:, :-2], size[:, 2:]).clamp_min_(size[:, 1:-1])
         for stride in (width, 1):
             beside = torch.maximum(greatest[..., : -2 * stride], greatest[..., 2 * stride :])
@@ -113,21 +117,23 @@ def _by_image(points: Tensor, strength: Tensor, image: Tensor, images: int, coun
     return points[order[(totals.cumsum(0) - totals + rank) * real]], real
 
 
-def _angles(space: ScaleSpace, points: Tensor) -> tuple[Tensor, Tensor]:
-    """The two highest peaks (B, K, 2) in each point's histogram of directions, and which of them make a keypoint."""
-    magnitudes, directions = space.gradients(points, torch.zeros_like(points[..., 0]), ANGLE_GRID)
-    steps = (torch.arange(ANGLE_GRID, device=points.device) - ANGLE_GRID // 2) * SPACING
+def _angles(magnitudes: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
+    """The two highest peaks (N, 2) in each patch's histogram of directions, and which of them make a keypoint."""
+    steps = (torch.arange(ANGLE_GRID, device=magnitudes.device) - ANGLE_GRID // 2) * SPACING
     window = torch.exp(-(steps[:, None] ** 2 + steps**2) / (2 * ANGLE_SIGMA**2)).flatten()
-    votes = for_scattering(points.new_zeros(*points.shape[:2], ANGLE_BINS))
-    for bins, shares in soft_bins(directions, magnitudes * window, ANGLE_BINS):
-        votes.scatter_add_(2, bins, for_scattering(shares))
+    votes = for_scattering(magnitudes.new_zeros(len(magnitudes), ANGLE_BINS))
+    # Each gradient is split between the two bins nearest its direction.
+    position, weights = (directions + 1).frac_().mul_(ANGLE_BINS), magnitudes * window
+    lower, upper_weights = position.long(), position.frac().mul_(weights)
+    votes.scatter_add_(1, lower, for_scattering(weights - upper_weights))
+    votes += torch.zeros_like(votes).scatter_add_(1, lower, for_scattering(upper_weights)).roll(1, 1)
     votes = votes.float()
     for _ in range(2):
-        votes = votes.roll(1, 2) + 2 * votes + votes.roll(-1, 2)
+        votes = votes.roll(1, 1) + 2 * votes + votes.roll(-1, 1)
 
-    before, after = votes.roll(1, 2), votes.roll(-1, 2)
+    before, after = votes.roll(1, 1), votes.roll(-1, 1)
     heights, peaks = (votes * ((votes > before) & (votes >= after))).topk(2)
-    before, after = before.gather(2, peaks), after.gather(2, peaks)
-    peaked = (heights > 0) & (heights >= SECOND_PEAK * heights[..., :1])
+    before, after = before.gather(1, peaks), after.gather(1, peaks)
+    peaked = (heights > 0) & (heights >= SECOND_PEAK * heights[:, :1])
     vertex = peaks + torch.where(peaked, (before - after) / (2 * (before + after - 2 * heights)), 0)
     return vertex * (math.tau / ANGLE_BINS) % math.tau, peaked

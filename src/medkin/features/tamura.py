@@ -5,9 +5,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from medkin.features.descriptor import Descriptor
+from medkin.features.gradients import central_differences, orientation_bins
 from medkin.features.moments import masked_mean
-from medkin.features.orientation import orientation_bins
-from medkin.imaging.grey import to_grey
+from medkin.imaging.colour import luminance
 from medkin.imaging.pixels import exceeds, shares
 
 WINDOWS = (1, 2, 4, 8, 16, 32)
@@ -24,7 +24,7 @@ class Tamura(Descriptor):
         self.names = ["tamura_coarseness", "tamura_directionality"]
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
-        grey = to_grey(images)
+        grey = luminance(images)
         return torch.stack([masked_mean(best_window(grey), mask)[:, 0], directionality(grey, mask)], dim=1)
 
 
@@ -49,11 +49,10 @@ def best_window(grey: Tensor) -> Tensor:
 
 def directionality(grey: Tensor, mask: Tensor | None) -> Tensor:
     """One less the mean squared angle from each edge to the commonest direction, in right angles; 0 with no edge."""
-    padded = pad(grey, (1, 1, 1, 1), mode="replicate")
-    down, right = padded[:, :, 2:] - padded[:, :, :-2], padded[..., 2:] - padded[..., :-2]
-    down = (down[..., :-2] + down[..., 2:]).add_(down[..., 1:-1])  # Prewitt's operator
-    right = (right[:, :, :-2] + right[:, :, 2:]).add_(right[:, :, 1:-1])
-    edges = down.abs().add_(right.abs()) > 2 * EDGE
+    down, right = central_differences(pad(grey, (1, 1, 1, 1), mode="replicate"))
+    down = (down[..., 1:-1, :-2] + down[..., 1:-1, 2:]).add_(down[..., 1:-1, 1:-1])  # half of Prewitt's operator
+    right = (right[..., :-2, 1:-1] + right[..., 2:, 1:-1]).add_(right[..., 1:-1, 1:-1])
+    edges = down.abs().add_(right.abs()) > EDGE
     bins = orientation_bins(down, right, DIRECTIONS, start=-0.5)
     share = shares(bins, DIRECTIONS, edges if mask is None else edges & mask)
     steps = (torch.arange(DIRECTIONS, device=grey.device) - share.argmax(1, keepdim=True)).abs()

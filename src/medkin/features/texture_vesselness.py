@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+import kornia
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from medkin.features.descriptor import Descriptor
 from medkin.features.glcm import GLCM
 from medkin.features.moments import central_moments
 from medkin.features.ridges import SIGMAS, check_sigmas, frangi_response, meijering_response, sato_response, scale_space
-from medkin.imaging.grey import to_grey
+from medkin.imaging.colour import luminance
 from medkin.imaging.otsu import brightest_class
 
 RESPONSES = {"frangi": frangi_response, "sato": sato_response, "meijering": meijering_response}
@@ -34,7 +35,7 @@ class TextureVesselness(Descriptor):
         self.names += [f"{ridge}_{statistic}" for ridge in RESPONSES for statistic in STATISTICS]
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
-        grey = median_3x3(to_grey(images))
+        grey = kornia.filters.median_blur(luminance(images), 3, "replicate")
         region = brightest_class(grey) if mask is None else mask
         scales = scale_space(grey, self.sigmas, self.dark)
         maps = torch.cat([response(scales) for response in RESPONSES.values()], dim=1)
@@ -47,40 +48,12 @@ class TextureVesselness(Descriptor):
         return torch.cat([self.texture.describe(grey, region), statistics.flatten(1)], dim=1)
 
 
-def median_3x3(grey: Tensor) -> Tensor:
-    """Sort each column of three; the median of nine is then the middle of three candidates. Edges repeat."""
-    above, centre, below = _thirds(pad(grey, (1, 1, 1, 1), mode="replicate"), 2)
-    lows = _thirds(above.minimum(centre).minimum(below), 3)
-    highs = _thirds(above.maximum(centre).maximum(below), 3)
-    middles = _thirds(_middle(above, centre, below), 3)
-    greatest_low, least_high = lows[0].maximum(lows[1]).maximum(lows[2]), highs[0].minimum(highs[1]).minimum(highs[2])
-    return _middle(greatest_low, _middle(*middles), least_high)
-
-
 def percentiles(maps: Tensor, region: Tensor, percents: list[int]) -> Tensor:
-    """Percentiles (B, K, P) of non-negative maps (B, K, H, W) within a region, interpolated as NumPy does."""
-    batch, count = maps.shape[:2]
-    image, place = region.flatten(1).nonzero().unbind(1)
-    if not len(image):
-        return maps.new_zeros(batch, count, len(percents))
-    # Non-negative floats order as their bits do. With each map's number above those bits, one sort of integers, which
-    # is a radix sort, orders every map of every image.
-    numbers = image * count + torch.arange(count, device=maps.device)[:, None]
-    values = maps.flatten().index_select(0, (numbers * region[0].numel() + place).flatten())
-    keys = values.abs_().view(torch.int32).long().add_(numbers.flatten(), alpha=2**31).sort().values
-    sizes = torch.bincount(image, minlength=batch).repeat_interleave(count)[:, None]
+    """Percentiles (B, K, P) of maps (B, K, H, W) within a region, interpolated as NumPy does; 0 for an empty region."""
+    values = maps.where(region, torch.inf).flatten(2)
+    # NumPy's vectorised sort is many times quicker than torch's on the CPU.
+    ordered = torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
+    sizes = region.flatten(2).count_nonzero(2)[..., None]
     ranks = (sizes - 1).clamp(min=0) * torch.tensor(percents, dtype=torch.float64, device=maps.device) / 100
-    starts = sizes.cumsum(0) - sizes
-    below, above = (
-        (keys[(starts + rank.long()).clamp(max=len(keys) - 1)] % 2**31).int().view(torch.float32)
-        for rank in (ranks.floor(), ranks.ceil())
-    )
-    return (torch.lerp(below, above, ranks.frac().float()) * (sizes > 0)).view(batch, count, -1)
-
-
-def _thirds(padded: Tensor, axis: int) -> list[Tensor]:
-    return [padded.narrow(axis, start, padded.shape[axis] - 2) for start in range(3)]
-
-
-def _middle(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    return a.maximum(b).clamp_(max=c).clamp_(min=a.minimum(b))
+    below, above = (ordered.take_along_dim(rank.long(), 2) for rank in (ranks.floor(), ranks.ceil()))
+    return torch.lerp(below, above, ranks.frac().float()).where(sizes > 0, 0)

@@ -1,17 +1,16 @@
-"""Grey images and grey levels, defined once for descriptors and regions."""
+"""Grey images and grey levels. Decoding uses these, so they do without Kornia, which is slow to import."""
 
 from torch import Tensor
 
+LUMINANCE_WEIGHTS = (0.2125, 0.7154, 0.0721)
+
 
 def to_grey(images: Tensor) -> Tensor:
-    """(B, C, H, W) → (B, 1, H, W): scikit-image's luminance for RGB, and the mean of any other number of channels."""
-    if images.shape[1] == 1:
-        return images
+    """(B, C, H, W) → (B, 1, H, W): the luminance of RGB, and the mean of any other number of channels."""
     if images.shape[1] != 3:
-        return images.mean(1, keepdim=True)
+        return images if images.shape[1] == 1 else images.mean(1, keepdim=True)
     red, green, blue = images.split(1, dim=1)
-    # Written around green so that three equal channels come back unchanged, to the last bit.
-    return green + 0.2125 * (red - green) + 0.0721 * (blue - green)
+    return green + LUMINANCE_WEIGHTS[0] * (red - green) + LUMINANCE_WEIGHTS[2] * (blue - green)
 
 
 def quantise(values: Tensor, levels: int = 256) -> Tensor:

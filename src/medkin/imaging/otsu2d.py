@@ -1,11 +1,11 @@
 """Two-dimensional Otsu: a threshold on each pixel's grey level and another on the mean of its 3×3 window."""
 
+import kornia
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from medkin.imaging.grey import quantise
-from medkin.imaging.pixels import box_sum, histogram
+from medkin.imaging.pixels import histogram
 
 PARTICLES, MOVES = 32, 40
 INERTIA, PULL = 0.7298, 1.4962  # the usual constriction coefficients, under which a swarm converges
@@ -17,7 +17,7 @@ def otsu_2d(grey: Tensor, mask: Tensor | None = None, swarm: bool = False) -> tu
     The search is exact, or by a particle swarm with a fixed seed.
     """
     levels = quantise(grey)
-    means = quantise(box_sum(pad(grey, (1, 1, 1, 1), mode="replicate")).div_(9))
+    means = quantise(kornia.filters.box_blur(grey, 3, "replicate", separable=False))
     scatter = between_class_scatter(histogram(means.add(levels, alpha=256), 256 * 256, mask).view(-1, 256, 256))
     best = (_swarm(scatter) if swarm else scatter.flatten(1).argmax(1)).int()
     level, mean = best // 256, best % 256

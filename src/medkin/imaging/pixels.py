@@ -57,14 +57,9 @@ def shares(bins: Tensor, size: int, mask: Tensor | None = None) -> Tensor:
     return counts / counts.sum(1, keepdim=True).clamp(min=1)
 
 
-def box_sum(padded: Tensor) -> Tensor:
-    """The sum of every 3×3 window: (..., H + 2, W + 2) → (..., H, W)."""
-    rows = (padded[..., :-2, :] + padded[..., 1:-1, :]).add_(padded[..., 2:, :])
-    return (rows[..., :-2] + rows[..., 1:-1]).add_(rows[..., 2:])
-
-
 def neighbour_sums(planes: Tensor) -> tuple[Tensor, Tensor]:
     """The sums of each pixel's four neighbours at its sides, and of the four at its corners. Outside is 0."""
+    # On one channel, slices are several times quicker than a convolution, and they also take bytes.
     padded = pad(planes, (1, 1, 1, 1))
     across = padded[..., :-2] + padded[..., 2:]
     sides = (padded[..., :-2, 1:-1] + padded[..., 2:, 1:-1]).add_(across[..., 1:-1, :])

@@ -1,13 +1,14 @@
 """Regions of interest found without labels: multi-level Otsu, and a Gaussian mixture under a Markov random field."""
 
+import kornia
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from medkin.errors import UserError
-from medkin.imaging.grey import quantise, to_grey
+from medkin.imaging.colour import luminance
+from medkin.imaging.grey import quantise
 from medkin.imaging.otsu import brightest_class, otsu_thresholds
-from medkin.imaging.pixels import as_number, box_sum, chunks
+from medkin.imaging.pixels import as_number, chunks
 from medkin.precision import full_float32
 
 VARIANCE_FLOOR = 255**-2  # one grey level, so that a class of one value keeps a finite likelihood
@@ -16,8 +17,7 @@ VARIANCE_FLOOR = 255**-2  # one grey level, so that a class of one value keeps a
 class OtsuRegion(nn.Module):
     """The brightest of `classes` Otsu classes: images (B, C, H, W) in [0, 1] → bool (B, 1, H, W).
 
-    RGB is reduced to its luminance, and any other channels, such as MRI modalities, to their mean. Pixels that are
-    exactly 0 are background: they belong to no class.
+    RGB is reduced to its luminance, and other channels to their mean. Pixels that are exactly 0 belong to no class.
     """
 
     def __init__(self, classes: int = 3) -> None:
@@ -35,7 +35,7 @@ class OtsuRegion(nn.Module):
         region = torch.empty_like(images[:, :1], dtype=torch.bool, memory_format=torch.contiguous_format)
         with torch.no_grad(), full_float32(), torch.autocast(images.device.type, enabled=False):
             for rows in chunks(images):
-                grey = to_grey(images[rows].float().contiguous())
+                grey = luminance(images[rows].float().contiguous())
                 region[rows] = self.segment(grey, grey > 0)
         return region
 
@@ -63,6 +63,7 @@ class MRFRegion(OtsuRegion):
         thresholds = otsu_thresholds(grey, self.classes, foreground)[..., None, None]
         above = as_number(quantise(grey) > thresholds) * inside
         posterior = torch.cat([inside, above], 1) - torch.cat([above, torch.zeros_like(inside)], 1)
+        ring = grey.new_tensor([[[1, 1, 1], [1, 0, 1], [1, 1, 1]]])
         for _ in range(self.iterations):
             mass = posterior.sum((2, 3), keepdim=True)
             absent = mass < 0.5
@@ -71,10 +72,11 @@ class MRFRegion(OtsuRegion):
             squares = (grey - mean).square_()
             variance = ((posterior * squares).sum((2, 3), keepdim=True) / mass).clamp(min=VARIANCE_FLOOR)
             scale = (-variance.log() / 2).masked_fill(absent, -torch.inf)
-            neighbours = box_sum(pad(posterior, (1, 1, 1, 1))).sub_(posterior)
+            neighbours = kornia.filters.filter2d(posterior, ring, "constant")
             logits = squares.div_(-2 * variance).add_(scale).add_(neighbours, alpha=self.smoothness)
             # The floor keeps the posterior clear of denormal numbers, which are slow.
-            posterior = logits.sub_(logits.amax(1, keepdim=True)).clamp_(min=-30).softmax(1).mul_(inside)
+            odds = logits.sub_(logits.amax(1, keepdim=True)).clamp_(min=-30).exp_()
+            posterior = odds.mul_(inside / odds.sum(1, keepdim=True))
         brightest = mean.masked_fill(absent, -1).argmax(1, keepdim=True)
         chosen = posterior.gather(1, brightest.expand_as(grey))
         return foreground & (chosen == posterior.amax(1, keepdim=True))

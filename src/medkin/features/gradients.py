@@ -1,9 +1,17 @@
-"""Gradient directions, binned."""
+"""Image gradients and their directions."""
 
 import math
 
+import kornia
 import torch
 from torch import Tensor
+
+
+def central_differences(planes: Tensor) -> tuple[Tensor, Tensor]:
+    """Planes (..., H, W) → the gradient downwards and rightwards, each (..., H, W). Edges repeat."""
+    # Kornia's 3-D gradient subtracts slices, where its 2-D one convolves: it is exact, and far quicker on the CPU.
+    right, down, _ = kornia.filters.spatial_gradient3d(planes.flatten(0, -3)[None, None])[0, 0]
+    return down.view_as(planes), right.view_as(planes)
 
 
 def orientation_bins(down: Tensor, right: Tensor, count: int, start: float = 0) -> Tensor:
