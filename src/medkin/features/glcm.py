@@ -10,7 +10,7 @@ from medkin.errors import UserError
 from medkin.features.descriptor import Descriptor
 from medkin.imaging.colour import HSV_CHANNELS, luminance, to_hsv
 from medkin.imaging.grey import quantise
-from medkin.imaging.pixels import tally
+from medkin.imaging.pixels import count_bins
 
 PROPERTIES = (
     "contrast",
@@ -77,14 +77,14 @@ def _count(levels: Tensor, size: int, offsets: list[tuple[int, int]], mask: Tens
     levels = levels.to(torch.int16 if size * row < 2**15 else torch.int32)
     # A start of its own for each plane passes through the minimum, and leaves the gap alone.
     levels += torch.arange(0, row, size, dtype=levels.dtype, device=levels.device)[:, None, None]
-    tallies = []
+    by_offset = []
     for offset in offsets:
         first, second = _overlap(levels, *offset)
         cells = torch.minimum(first, second).add_((first - second).abs_(), alpha=row)
-        tallies.append(tally(cells, None if mask is None else torch.logical_and(*_overlap(mask, *offset)), row))
-    gaps = math.ceil(max(map(len, tallies)) / row)
+        by_offset.append(count_bins(cells, None if mask is None else torch.logical_and(*_overlap(mask, *offset)), row))
+    gaps = math.ceil(max(map(len, by_offset)) / row)
     counts = levels.new_zeros(len(offsets), gaps * row, dtype=torch.float64)
-    for table, found in zip(counts, tallies, strict=True):
+    for table, found in zip(counts, by_offset, strict=True):
         table[: len(found)] = found
     return counts.view(len(offsets), gaps, -1, size)
 
@@ -132,8 +132,8 @@ class Pairs:
         return self.asm().sqrt()
 
     def entropy(self) -> Tensor:
-        surprise = (self.total[:, None, :, None] / self.counts.clamp(min=1)).log_()
-        return surprise.mul_(self.counts).sum((1, 3)) / self.total + math.log(2) * self._mean(self.gaps.sign())
+        information = (self.total[:, None, :, None] / self.counts.clamp(min=1)).log_()
+        return information.mul_(self.counts).sum((1, 3)) / self.total + math.log(2) * self._mean(self.gaps.sign())
 
     def correlation(self) -> Tensor:
         """From the variances of i + j and i − j. It is 1 where no pair differs, as in scikit-image."""

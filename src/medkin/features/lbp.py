@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from medkin.features.descriptor import Descriptor
 from medkin.imaging.colour import luminance
-from medkin.imaging.pixels import exceeds, shares
+from medkin.imaging.pixels import exceeds, normalised_histogram
 
 NEIGHBOURS = ((0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (1, 1))  # (down, right), anticlockwise
 # Bilinear interpolation at radius 1 weighs the two pixels beside a corner √2 − 1 times as much as the corner.
@@ -17,7 +17,7 @@ TIE = 5e-7  # an interpolated neighbour this close to the centre equals it but f
 
 
 class LBP(Descriptor):
-    """The share of pixels with each of the 58 uniform patterns of 8 neighbours at radius 1, then all the others.
+    """The fraction of pixels with each of the 58 uniform patterns of 8 neighbours at radius 1, then all the others.
 
     The patterns and their order are scikit-image's `nri_uniform`.
     """
@@ -33,7 +33,7 @@ class LBP(Descriptor):
         self.register_buffer("bins", bins, persistent=False)
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
-        by_pattern = shares(patterns(luminance(images)), 256, mask)
+        by_pattern = normalised_histogram(patterns(luminance(images)), 256, mask)
         return by_pattern.new_zeros(len(images), 59).index_add_(1, self.bins.to(images.device), by_pattern)
 
 

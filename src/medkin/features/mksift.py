@@ -17,8 +17,8 @@ CELLS, BINS = 4, 8
 LENGTH = CELLS**2 * BINS
 CELL_WIDTH = 3  # In units of the keypoint's scale.
 GRID = round(CELLS * CELL_WIDTH / SPACING)  # Samples along the descriptor's side.
-CEILING = 0.2  # On each value of a unit descriptor, so that no one edge rules it.
-MOST_KEYPOINTS = 8192
+CLIP = 0.2  # On each value of a unit descriptor, so that no one edge rules it.
+MAX_KEYPOINTS = 8192
 CPU_CHUNK = 2**19  # Pixels: enough to outweigh the cost of the many small calls.
 
 # The weight at a distance r from the keypoint, in units of half the descriptor's width.
@@ -36,7 +36,7 @@ class Keypoints(NamedTuple):
         scales: (B, K): the Gaussian's σ in pixels.
         angles: (B, K): radians from 0 to 2π, clockwise on the screen from the x axis.
         descriptors: (B, K, 128), each of unit length.
-        lengths: (B,): how many of the K are real.
+        lengths: (B,): how many of the K are valid.
     """
 
     positions: Tensor
@@ -62,8 +62,8 @@ class MKSIFT(Descriptor):
         self, keypoints: int = 128, window: Literal["mixed", "gaussian"] = "mixed", pooled: bool = True
     ) -> None:
         super().__init__()
-        if not isinstance(keypoints, int) or not 1 <= keypoints <= MOST_KEYPOINTS:
-            raise UserError(f"MKSIFT got keypoints={keypoints!r}: give a whole number from 1 to {MOST_KEYPOINTS}.")
+        if not isinstance(keypoints, int) or not 1 <= keypoints <= MAX_KEYPOINTS:
+            raise UserError(f"MKSIFT got keypoints={keypoints!r}: give a whole number from 1 to {MAX_KEYPOINTS}.")
         if window not in WINDOWS:
             raise UserError(f"MKSIFT has no window {window!r}: choose {' or '.join(WINDOWS)}.")
         self.keypoints, self.window, self.pooled = keypoints, window, pooled
@@ -75,10 +75,10 @@ class MKSIFT(Descriptor):
         *_, descriptors, lengths = _unpacked(self._table.describe(images, mask))
         if not self.pooled:
             return descriptors.flatten(1)
-        real = torch.arange(self.keypoints, device=images.device) < lengths[:, None]
+        valid = torch.arange(self.keypoints, device=images.device) < lengths[:, None]
         count = lengths.clamp_min(1)[:, None]
         mean = descriptors.sum(1) / count
-        variance = ((descriptors - mean[:, None]) * real[..., None]).square().sum(1) / count
+        variance = ((descriptors - mean[:, None]) * valid[..., None]).square().sum(1) / count
         return torch.cat([mean, variance.sqrt()], 1)
 
     def sequence(self, images: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -105,11 +105,11 @@ class _KeypointTable(Descriptor):
     @torch.inference_mode()  # The steps are many and small, and this trims the cost of each.
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
         space = ScaleSpace(luminance(images))
-        points, angles, real = strongest_keypoints(space, self.keypoints, mask)
-        rows = images.new_zeros(*real.shape, 4 + LENGTH)
-        if real.any():
-            descriptors = _histograms(*space.gradients(points, angles, real, GRID), self.window)
-            rows[real] = torch.cat([in_image_pixels(points[real]), angles[real][:, None], descriptors], 1)
+        points, angles, valid = strongest_keypoints(space, self.keypoints, mask)
+        rows = images.new_zeros(*valid.shape, 4 + LENGTH)
+        if valid.any():
+            descriptors = _histograms(*space.gradients(points, angles, valid, GRID), self.window)
+            rows[valid] = torch.cat([in_image_pixels(points[valid]), angles[valid][:, None], descriptors], 1)
         return F.pad(rows, (0, 0, 0, self.keypoints - rows.shape[1])).flatten(1)
 
 
@@ -130,4 +130,4 @@ def _histograms(magnitudes: Tensor, directions: Tensor, window: str) -> Tensor:
     nearness = (1 - (samples[:, None] - centres).abs()).clamp_min(0)
     distance = torch.hypot(samples[:, None], samples).view(-1, 1) / (CELLS / 2)
     histograms = (votes @ (torch.kron(nearness, nearness) * WINDOWS[window](distance))).permute(1, 2, 0).flatten(1)
-    return F.normalize(F.normalize(histograms).clamp_max(CEILING))
+    return F.normalize(F.normalize(histograms).clamp_max(CLIP))

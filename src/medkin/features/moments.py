@@ -29,7 +29,7 @@ def central_moments(maps: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, 
 def centre_and_variance(profile: Tensor) -> tuple[Tensor, Tensor]:
     """Pixel counts along an axis (..., N) → the mean and variance of their position, in float64."""
     profile = profile.double()
-    share = profile / profile.sum(-1, keepdim=True).clamp(min=1)
+    weights = profile / profile.sum(-1, keepdim=True).clamp(min=1)
     position = torch.arange(profile.shape[-1], device=profile.device)
-    centre = (share * position).sum(-1)
-    return centre, (share * (position - centre[..., None]) ** 2).sum(-1)
+    centre = (weights * position).sum(-1)
+    return centre, (weights * (position - centre[..., None]) ** 2).sum(-1)

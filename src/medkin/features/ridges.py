@@ -13,7 +13,7 @@ from medkin.imaging.pixels import chunks, exceeds
 from medkin.precision import full_float32
 
 SIGMAS = (1, 3, 5, 7, 9)
-FAINTEST = 1e-5  # the least response that may be scaled up to 1; far below it lies rounding error
+MIN_RESPONSE = 1e-5  # the least response that may be scaled up to 1; far below it lies rounding error
 LOG2_E = 1.4426950408889634  # exp2 is several times quicker than exp and expm1 on the CPU
 
 Scales = list[tuple[Tensor, Tensor]]
@@ -41,7 +41,7 @@ def scale_space(grey: Tensor, sigmas: Sequence[float], dark: bool) -> Scales:
 
 def frangi_response(scales: Scales) -> Tensor:
     norms = [greater.square().addcmul_(lesser, lesser) for greater, lesser in scales]
-    greatest = torch.stack([_peak(norm) for norm in norms]).amax(0).clamp(min=FAINTEST**2)
+    greatest = torch.stack([_peak(norm) for norm in norms]).amax(0).clamp(min=MIN_RESPONSE**2)
     best = torch.zeros_like(norms[0])
     for (greater, lesser), norm in zip(scales, norms, strict=True):
         ratio = (lesser / greater.clamp(min=1e-10)).clamp_(-1, 1)
@@ -62,7 +62,7 @@ def meijering_response(scales: Scales) -> Tensor:
     best = torch.zeros_like(scales[0][0])
     for greater, lesser in scales:
         response = greater.add(lesser, alpha=1 / 3).mul_(_is_ridge(greater, lesser))
-        best.clamp_(min=response.div_(_peak(response).clamp(min=FAINTEST)))
+        best.clamp_(min=response.div_(_peak(response).clamp(min=MIN_RESPONSE)))
     return best
 
 

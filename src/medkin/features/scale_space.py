@@ -17,7 +17,7 @@ SIGMA = 1.27
 CAMERA_SIGMA = 0.5  # the blur that an image is taken to have already
 REACH = 13  # of a blur, in pixels: over 3σ of the widest
 BLOCK = 16  # outputs of one banded product
-SMALLEST_OCTAVE = 8
+MIN_OCTAVE_SIDE = 8
 SPACING = 0.75  # between a patch's samples, in units of its keypoint's scale
 
 
@@ -34,7 +34,7 @@ class ScaleSpace:
     def __init__(self, grey: Tensor) -> None:
         batch, _, height, width = grey.shape
         boxes, left, top = [(0, 0, width, height)], width, 0
-        while min(width := (width + 1) // 2, height := (height + 1) // 2) >= SMALLEST_OCTAVE:
+        while min(width := (width + 1) // 2, height := (height + 1) // 2) >= MIN_OCTAVE_SIDE:
             boxes.append((left, top, width, height))
             top += height
         self.boxes = torch.tensor(boxes, device=grey.device)
@@ -42,11 +42,11 @@ class ScaleSpace:
         self.sheets[..., left:].zero_()  # The first octave fills the rest.
         self.sheets[:, :, grey.shape[2] :].zero_()
 
-        images, present = grey[:, 0], CAMERA_SIGMA
+        images, initial_sigma = grey[:, 0], CAMERA_SIGMA
         for left, top, width, height in boxes:
             octave = self.sheets[..., top : top + height, left : left + width]
-            _blur(images, present, octave)
-            images, present = octave[:, STEPS, ::2, ::2].contiguous(), SIGMA
+            _blur(images, initial_sigma, octave)
+            images, initial_sigma = octave[:, STEPS, ::2, ::2].contiguous(), SIGMA
 
     def gradients(self, points: Tensor, angles: Tensor, valid: Tensor, size: int) -> tuple[Tensor, Tensor]:
         """The magnitude and direction, each (N, size²), of gradients on a square grid turned by each angle.
@@ -75,24 +75,24 @@ class ScaleSpace:
         return down.square().addcmul_(right, right).sqrt_(), torch.atan2(down, right).div_(math.tau)
 
 
-def _blur(images: Tensor, present: float, levels: Tensor) -> None:
-    """Fill `levels` (B, LEVELS, h, w) from images (B, h, w) whose blur is `present`.
+def _blur(images: Tensor, initial_sigma: float, levels: Tensor) -> None:
+    """Fill `levels` (B, LEVELS, h, w) from images (B, h, w) whose blur is `initial_sigma`.
 
     Kornia's filters are applied as banded matrices, all levels at once: about twice as quick as convolving on the CPU.
     """
     batch, height, width = images.shape
     columns, across = images.flatten(0, 1).T, images.new_empty(width, LEVELS, batch * height)
-    for outputs, inputs, filters in _blocks(width, present, images.device):
+    for outputs, inputs, filters in _blocks(width, initial_sigma, images.device):
         torch.mm(filters.flatten(0, 1), columns[inputs], out=across[outputs].flatten(0, 1))
     rows = across.view(width, LEVELS, batch, height).permute(1, 2, 3, 0)
-    for outputs, inputs, filters in _blocks(height, present, images.device):
+    for outputs, inputs, filters in _blocks(height, initial_sigma, images.device):
         levels[:, :, outputs] = (filters.transpose(0, 1)[:, None] @ rows[:, :, inputs]).transpose(0, 1)
 
 
 @lru_cache(maxsize=64)
-def _blocks(length: int, present: float, device: torch.device) -> list[tuple[slice, slice, Tensor]]:
+def _blocks(length: int, initial_sigma: float, device: torch.device) -> list[tuple[slice, slice, Tensor]]:
     """For each block along an axis: its outputs, its inputs, and the filters (outputs, LEVELS, inputs) between them."""
-    variances = (SIGMA * 2 ** (torch.arange(LEVELS) / STEPS)) ** 2 - present**2
+    variances = (SIGMA * 2 ** (torch.arange(LEVELS) / STEPS)) ** 2 - initial_sigma**2
     kernels = kornia.filters.get_gaussian_kernel1d(2 * REACH + 1, variances.clamp_min(1e-6).sqrt()[:, None])
     kernels[kernels < 1e-8] = 0  # denormal numbers are slow
     blocks = []

@@ -23,7 +23,7 @@ SECOND_PEAK = 0.8
 def strongest_keypoints(space: ScaleSpace, count: int, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     """Each image's strongest keypoints, in order, padded to the most that any image has, which is at most `count`.
 
-    Returns the points (B, K, 5) as `ScaleSpace.gradients` takes them, their angles (B, K), and which are real (B, K).
+    Returns the points (B, K, 5) as `ScaleSpace.gradients` takes them, their angles (B, K), and which are valid (B, K).
     """
     image, level, row, column = _extrema(space.sheets)
     octave = torch.searchsorted(space.boxes[1:, 1].contiguous(), row, right=True) * (column >= space.boxes[0, 2])
@@ -39,13 +39,13 @@ def strongest_keypoints(space: ScaleSpace, count: int, mask: Tensor | None) -> t
         x, y, _ = in_image_pixels(points[kept]).round().long().T
         kept = kept[mask[image[kept], 0, y, x]]
 
-    points, real = _by_image(points[kept], strength[kept], image[kept], len(space.sheets), count)
-    angles, peaked = points.new_zeros(*real.shape, 2), real.new_zeros(*real.shape, 2)
-    if real.any():
-        angles[real], peaked[real] = _angles(*space.gradients(points, angles[..., 0], real, ANGLE_GRID))
-    real = peaked.flatten(1)
-    order = real.argsort(dim=1, descending=True, stable=True)[:, : min(count, int(real.sum(1).max()))]
-    return points.take_along_dim(order[..., None] // 2, 1), angles.flatten(1).gather(1, order), real.gather(1, order)
+    points, valid = _by_image(points[kept], strength[kept], image[kept], len(space.sheets), count)
+    angles, is_peak = points.new_zeros(*valid.shape, 2), valid.new_zeros(*valid.shape, 2)
+    if valid.any():
+        angles[valid], is_peak[valid] = _angles(*space.gradients(points, angles[..., 0], valid, ANGLE_GRID))
+    valid = is_peak.flatten(1)
+    order = valid.argsort(dim=1, descending=True, stable=True)[:, : min(count, int(valid.sum(1).max()))]
+    return points.take_along_dim(order[..., None] // 2, 1), angles.flatten(1).gather(1, order), valid.gather(1, order)
 
 
 def in_image_pixels(points: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ def in_image_pixels(points: Tensor) -> Tensor:
 
 
 def _extrema(sheets: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The image, level, row and column wherever the |difference of Gaussians| tops its 26 neighbours."""
+    """The image, level, row and column wherever the |difference of Gaussians| exceeds its 26 neighbours."""
     width = sheets.shape[3]
     # On a flat sheet each neighbour is a fixed stride away. What wraps round an edge lies in no octave's interior.
     flat, reach = sheets.flatten(2), width + 1
@@ -67,10 +67,10 @@ def _extrema(sheets: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         for stride in (width, 1):
             beside = torch.maximum(greatest[..., : -2 * stride], greatest[..., 2 * stride :])
             greatest = beside.clamp_min_(greatest[..., stride:-stride])
-        tops = greatest.clamp_min_(CONTRAST / 2).le_(size[:, 1:-1, reach:-reach])
+        maxima = greatest.clamp_min_(CONTRAST / 2).le_(size[:, 1:-1, reach:-reach])
         # `nonzero` is slow, so it looks at all the levels together first.
-        image, place = tops.sum(1).nonzero().T
-        which, level = tops[image, :, place].nonzero().T
+        image, place = maxima.sum(1).nonzero().T
+        which, level = maxima[image, :, place].nonzero().T
         found.append(torch.stack([image[which], level + 1, place[which] + start]))
     image, level, place = torch.cat(found, 1)
     return image, level, place // width, place % width
@@ -108,13 +108,13 @@ def _refined(cubes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _by_image(points: Tensor, strength: Tensor, image: Tensor, images: int, count: int) -> tuple[Tensor, Tensor]:
-    """Deal (N, 5) points out to their images, the strongest first: (B, K, 5), and which of those are real."""
+    """Group (N, 5) points by image, the strongest first: (B, K, 5), and which of those are valid."""
     order = strength.argsort(descending=True, stable=True)
     order = order[image[order].argsort(stable=True)]
     totals = torch.bincount(image, minlength=images)[:, None]
     rank = torch.arange(min(count, int(totals.max())), device=points.device)
-    real = rank < totals
-    return points[order[(totals.cumsum(0) - totals + rank) * real]], real
+    valid = rank < totals
+    return points[order[(totals.cumsum(0) - totals + rank) * valid]], valid
 
 
 def _angles(magnitudes: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
@@ -134,6 +134,6 @@ def _angles(magnitudes: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
     before, after = votes.roll(1, 1), votes.roll(-1, 1)
     heights, peaks = (votes * ((votes > before) & (votes >= after))).topk(2)
     before, after = before.gather(1, peaks), after.gather(1, peaks)
-    peaked = (heights > 0) & (heights >= SECOND_PEAK * heights[:, :1])
-    vertex = peaks + torch.where(peaked, (before - after) / (2 * (before + after - 2 * heights)), 0)
-    return vertex * (math.tau / ANGLE_BINS) % math.tau, peaked
+    is_peak = (heights > 0) & (heights >= SECOND_PEAK * heights[:, :1])
+    vertex = peaks + torch.where(is_peak, (before - after) / (2 * (before + after - 2 * heights)), 0)
+    return vertex * (math.tau / ANGLE_BINS) % math.tau, is_peak

@@ -8,7 +8,7 @@ from medkin.features.descriptor import Descriptor
 from medkin.features.gradients import central_differences, orientation_bins
 from medkin.features.moments import masked_mean
 from medkin.imaging.colour import luminance
-from medkin.imaging.pixels import exceeds, shares
+from medkin.imaging.pixels import exceeds, normalised_histogram
 
 WINDOWS = (1, 2, 4, 8, 16, 32)
 DIRECTIONS = 16
@@ -54,7 +54,7 @@ def directionality(grey: Tensor, mask: Tensor | None) -> Tensor:
     right = (right[..., :-2, 1:-1] + right[..., 2:, 1:-1]).add_(right[..., 1:-1, 1:-1])
     edges = down.abs().add_(right.abs()) > EDGE
     bins = orientation_bins(down, right, DIRECTIONS, start=-0.5)
-    share = shares(bins, DIRECTIONS, edges if mask is None else edges & mask)
-    steps = (torch.arange(DIRECTIONS, device=grey.device) - share.argmax(1, keepdim=True)).abs()
+    frequencies = normalised_histogram(bins, DIRECTIONS, edges if mask is None else edges & mask)
+    steps = (torch.arange(DIRECTIONS, device=grey.device) - frequencies.argmax(1, keepdim=True)).abs()
     angle = torch.minimum(steps, DIRECTIONS - steps) / (DIRECTIONS / 2)
-    return (share * (1 - angle**2)).sum(1)
+    return (frequencies * (1 - angle**2)).sum(1)

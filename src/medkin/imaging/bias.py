@@ -8,10 +8,10 @@ from torch import Tensor
 
 from medkin.errors import UserError
 
-FEWEST_SLICES = 8  # With fewer, each slice has a field of its own.
+MIN_SLICES = 8  # With fewer, each slice has a field of its own.
 FITTED_SIDE = {2: 96, 3: 40}  # The field is smooth, so it is fitted on a copy no longer than this, by dimensions.
 ITERATIONS = [50, 50, 50]  # At most, on each of the spline's ever finer grids.
-FEWEST_SAMPLES = 16
+MIN_SAMPLES = 16
 
 
 def n4(volume: Tensor) -> Tensor:
@@ -26,7 +26,7 @@ def n4(volume: Tensor) -> Tensor:
         raise UserError("N4 takes values in [0, 1], with no NaN: rescale the volume.")
     result = volume.detach().to("cpu", torch.float32, copy=True)
     for channel in result.numpy().swapaxes(0, 1):
-        for image in [channel] if len(channel) >= FEWEST_SLICES else channel:
+        for image in [channel] if len(channel) >= MIN_SLICES else channel:
             image[...] = _corrected(image)
     return result.to(volume)
 
@@ -43,7 +43,7 @@ def _corrected(image: np.ndarray) -> np.ndarray:
     small = sitk.Shrink(whole, [math.ceil(side / FITTED_SIDE[image.ndim]) for side in whole.GetSize()])
     samples = sitk.GetArrayViewFromImage(small)
     samples = samples[samples > 0]
-    if min(small.GetSize()) < 2 or samples.size < FEWEST_SAMPLES or samples.min() == samples.max():
+    if min(small.GetSize()) < 2 or samples.size < MIN_SAMPLES or samples.min() == samples.max():
         return image
 
     fit = sitk.N4BiasFieldCorrectionImageFilter()

@@ -121,16 +121,16 @@ def _match(planes: Tensor, first: int, last: int) -> Tensor:
     closeness = products.sub_(around_references(energy, span, math.inf), alpha=0.5)
     closeness[REACH, REACH] = math.inf
 
-    # Sorting every candidate would cost more than all the rest, so they meet in interleaved heats first.
-    heats = closeness.reshape(1, span**2, -1)[:, : span**2 // SHORTLIST * SHORTLIST]
-    heats = heats.view(1, -1, SHORTLIST, len(own)).permute(0, 3, 1, 2)
-    best, place = F.max_pool2d(heats, (heats.shape[2], 1), return_indices=True)
-    winners = place[0, :, 0].gather(1, best[0, :, 0].topk(GROUP).indices)
+    # Sorting every candidate would cost more than all the rest, so only the best of each interleaved bucket is kept.
+    buckets = closeness.reshape(1, span**2, -1)[:, : span**2 // SHORTLIST * SHORTLIST]
+    buckets = buckets.view(1, -1, SHORTLIST, len(own)).permute(0, 3, 1, 2)
+    best, place = F.max_pool2d(buckets, (buckets.shape[2], 1), return_indices=True)
+    nearest = place[0, :, 0].gather(1, best[0, :, 0].topk(GROUP).indices)
 
     numbers = torch.arange(energy.numel(), device=planes.device).view_as(energy)
     offsets = torch.arange(-REACH, REACH + 1, device=planes.device)
     offsets = (offsets[:, None] * energy.shape[2] + offsets).flatten()
-    return numbers[:, first : last + 1 : STEP, ::STEP].flatten() + offsets[winners.T]
+    return numbers[:, first : last + 1 : STEP, ::STEP].flatten() + offsets[nearest.T]
 
 
 def _add_blocks(planes: Tensor, places: Tensor, spectra: Tensor, basis: Tensor) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor
 from medkin.imaging.grey import quantise
 from medkin.imaging.pixels import histogram
 
-PARTICLES, MOVES = 32, 40
+PARTICLES, ITERATIONS = 32, 40
 INERTIA, PULL = 0.7298, 1.4962  # the usual constriction coefficients, under which a swarm converges
 
 
@@ -42,7 +42,7 @@ def between_class_scatter(counts: Tensor) -> Tensor:
 def _swarm(scatter: Tensor) -> Tensor:
     """The flat index of the best place that a swarm finds. Every image's swarm draws the same random numbers."""
     generator = torch.Generator().manual_seed(0)
-    draws = torch.rand(MOVES + 1, 2, PARTICLES, 2, generator=generator).to(scatter.device)
+    draws = torch.rand(ITERATIONS + 1, 2, PARTICLES, 2, generator=generator).to(scatter.device)
     position = (255 * draws[0, 0]).expand(len(scatter), -1, -1)
     velocity, own_best = torch.zeros_like(position), position
     own_score = scatter.new_full(position.shape[:2], -1)
@@ -50,10 +50,10 @@ def _swarm(scatter: Tensor) -> Tensor:
         score = scatter.flatten(1).gather(1, _index(position))
         own_best = torch.where((score > own_score)[..., None], position, own_best)
         own_score = own_score.maximum(score)
-        leader = own_best.take_along_dim(own_score.argmax(1)[:, None, None], dim=1)
-        velocity = INERTIA * velocity + own_pull * (own_best - position) + shared_pull * (leader - position)
+        swarm_best = own_best.take_along_dim(own_score.argmax(1)[:, None, None], dim=1)
+        velocity = INERTIA * velocity + own_pull * (own_best - position) + shared_pull * (swarm_best - position)
         position = (position + velocity).clamp(0, 255)
-    return _index(leader)[:, 0]
+    return _index(swarm_best)[:, 0]
 
 
 def _index(position: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 # Pixels worked on at once. A CPU is quickest while the work stays in its cache; a GPU needs enough to fill it.
 CPU_CHUNK, ACCELERATOR_CHUNK = 2**18, 2**22
-SMALLEST_IMAGE = 2**13  # below this many pixels, an image's tables of grey levels outweigh it
+MIN_IMAGE_PIXELS = 2**13  # below this many pixels, an image's tables of grey levels outweigh it
 
 
 def chunk_pixels(device: torch.device, on_cpu: int | None = None) -> int:
@@ -15,7 +15,7 @@ def chunk_pixels(device: torch.device, on_cpu: int | None = None) -> int:
 
 def chunks(images: Tensor, on_cpu: int | None = None) -> list[slice]:
     """Runs of a batch (B, C, H, W) that bound the working memory."""
-    step = max(1, chunk_pixels(images.device, on_cpu) // max(images.shape[2] * images.shape[3], SMALLEST_IMAGE))
+    step = max(1, chunk_pixels(images.device, on_cpu) // max(images.shape[2] * images.shape[3], MIN_IMAGE_PIXELS))
     return [slice(start, start + step) for start in range(0, len(images), step)]
 
 
@@ -37,22 +37,22 @@ def for_scattering(values: Tensor) -> Tensor:
     return values.double() if values.is_cuda else values
 
 
-def tally(bins: Tensor, mask: Tensor | None, least: int = 0) -> Tensor:
-    """The count of each bin within the mask, up to the last that occurs, and for at least `least` bins."""
+def count_bins(bins: Tensor, mask: Tensor | None, min_length: int = 0) -> Tensor:
+    """The count of each bin within the mask, up to the last that occurs, and for at least `min_length` bins."""
     if mask is None:
-        return torch.bincount(bins.flatten(), minlength=least)
+        return torch.bincount(bins.flatten(), minlength=min_length)
     # Sending the other pixels to a spare bin is far quicker than selecting by the mask.
-    return tally((bins + 1).mul_(as_number(mask, bins.dtype)), None, least + 1)[1:]
+    return count_bins((bins + 1).mul_(as_number(mask, bins.dtype)), None, min_length + 1)[1:]
 
 
 def histogram(bins: Tensor, size: int, mask: Tensor | None = None) -> Tensor:
     """Counts (B, size) of each image's int32 bins (B, 1, H, W), within the mask."""
     starts = torch.arange(0, len(bins) * size, size, dtype=torch.int32, device=bins.device)
-    return tally(bins + starts.view(-1, 1, 1, 1), mask, len(bins) * size).view(-1, size)
+    return count_bins(bins + starts.view(-1, 1, 1, 1), mask, len(bins) * size).view(-1, size)
 
 
-def shares(bins: Tensor, size: int, mask: Tensor | None = None) -> Tensor:
-    """The histogram as shares of the counted pixels: all 0 where there is none."""
+def normalised_histogram(bins: Tensor, size: int, mask: Tensor | None = None) -> Tensor:
+    """The histogram as fractions of the counted pixels: all 0 where there is none."""
     counts = histogram(bins, size, mask).double()
     return counts / counts.sum(1, keepdim=True).clamp(min=1)
 
