@@ -72,7 +72,8 @@ class MRFRegion(OtsuRegion):
             squares = (grey - mean).square_()
             variance = ((posterior * squares).sum((2, 3), keepdim=True) / mass).clamp(min=VARIANCE_FLOOR)
             scale = (-variance.log() / 2).masked_fill(absent, -torch.inf)
-            neighbours = kornia.filters.filter2d(posterior, ring, "constant")
+            planes = posterior.flatten(0, 1)[None]  # A depthwise convolution is vectorised across its channels.
+            neighbours = kornia.filters.filter2d(planes, ring, "constant").view_as(posterior)
             logits = squares.div_(-2 * variance).add_(scale).add_(neighbours, alpha=self.smoothness)
             # The floor keeps the posterior clear of denormal numbers, which are slow.
             odds = logits.sub_(logits.amax(1, keepdim=True)).clamp_(min=-30).exp_()
