@@ -1,5 +1,7 @@
 """The base class of every handcrafted descriptor."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -25,12 +27,15 @@ class Descriptor(nn.Module):
 
     def forward(self, images: Tensor, mask: Tensor | None = None) -> Tensor:
         """The mask is (B, 1, H, W) or (B, H, W), and non-zero inside the region."""
+        return self._in_chunks(self.describe, len(self.names), images, mask)
+
+    def _in_chunks(self, describe: Callable[..., Tensor], width: int, images: Tensor, mask: Tensor | None) -> Tensor:
         check_images(type(self).__name__, images)
         mask = None if mask is None else self._region(mask, images)
-        values = images.new_empty(len(images), len(self.names), dtype=torch.float32)
+        values = images.new_empty(len(images), width, dtype=torch.float32)
         with torch.no_grad(), full_float32(), torch.autocast(images.device.type, enabled=False):
             for rows in chunks(images, self.cpu_chunk):
-                values[rows] = self.describe(images[rows].float().contiguous(), None if mask is None else mask[rows])
+                values[rows] = describe(images[rows].float().contiguous(), None if mask is None else mask[rows])
         return values
 
     def _region(self, mask: Tensor, images: Tensor) -> Tensor:

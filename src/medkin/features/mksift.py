@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from medkin.errors import UserError
-from medkin.features.descriptor import Descriptor, check_images
+from medkin.features.descriptor import Descriptor
 from medkin.features.scale_space import SPACING, ScaleSpace
 from medkin.features.sift_keypoints import in_image_pixels, strongest_keypoints
 from medkin.imaging.colour import luminance
@@ -19,7 +19,6 @@ CELL_WIDTH = 3  # In units of the keypoint's scale.
 GRID = round(CELLS * CELL_WIDTH / SPACING)  # Samples along the descriptor's side.
 CLIP = 0.2  # On each value of a unit descriptor, so that no one edge rules it.
 MAX_KEYPOINTS = 8192
-CPU_CHUNK = 2**19  # Pixels: enough to outweigh the cost of the many small calls.
 
 # The weight at a distance r from the keypoint, in units of half the descriptor's width.
 WINDOWS = {
@@ -56,7 +55,7 @@ class MKSIFT(Descriptor):
             flattened. An image with no keypoints gives zeros either way.
     """
 
-    cpu_chunk = CPU_CHUNK
+    cpu_chunk = 2**19  # Enough to outweigh the cost of the many small calls.
 
     def __init__(
         self, keypoints: int = 128, window: Literal["mixed", "gaussian"] = "mixed", pooled: bool = True
@@ -69,10 +68,9 @@ class MKSIFT(Descriptor):
         self.keypoints, self.window, self.pooled = keypoints, window, pooled
         rows = ["mean", "std"] if pooled else [f"keypoint{rank}" for rank in range(keypoints)]
         self.names = [f"mksift_{row}_{value}" for row in rows for value in range(LENGTH)]
-        self._table = _KeypointTable(keypoints, window)
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
-        *_, descriptors, lengths = _unpacked(self._table.describe(images, mask))
+        *_, descriptors, lengths = _unpacked(self._table(images, mask))
         if not self.pooled:
             return descriptors.flatten(1)
         valid = torch.arange(self.keypoints, device=images.device) < lengths[:, None]
@@ -88,22 +86,11 @@ class MKSIFT(Descriptor):
 
     def detect(self, images: Tensor, mask: Tensor | None = None) -> Keypoints:
         """The keypoints' places, scales and angles, beside their descriptors."""
-        check_images(type(self).__name__, images)
-        return _unpacked(self._table(images, None if mask is None else self._region(mask, images)))
-
-
-class _KeypointTable(Descriptor):
-    """A row a keypoint, flattened: x, y, scale, angle and descriptor. As a `Descriptor`, it is taken in chunks."""
-
-    cpu_chunk = CPU_CHUNK
-
-    def __init__(self, keypoints: int, window: str) -> None:
-        super().__init__()
-        self.keypoints, self.window = keypoints, window
-        self.names = ["x", "y", "scale", "angle", *map(str, range(LENGTH))] * keypoints
+        return _unpacked(self._in_chunks(self._table, self.keypoints * (4 + LENGTH), images, mask))
 
     @torch.inference_mode()  # The steps are many and small, and this trims the cost of each.
-    def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
+    def _table(self, images: Tensor, mask: Tensor | None) -> Tensor:
+        """A row a keypoint, flattened: x, y, scale, angle and descriptor."""
         space = ScaleSpace(luminance(images))
         points, angles, valid = strongest_keypoints(space, self.keypoints, mask)
         rows = images.new_zeros(*valid.shape, 4 + LENGTH)
