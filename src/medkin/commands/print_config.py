@@ -1,10 +1,15 @@
 """`--print_config`: the settings that a command would run with."""
 
+import sys
 from collections.abc import Collection
+from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 
-from medkin.commands.restore import restore
-from medkin.commands.settings import Options, gather_options, resolve
+from medkin.commands.restore import with_options
+from medkin.commands.settings import Options, Settings, gather_options, parse, resolve
+from medkin.data.record import read_record
+from medkin.model.checkpoint import read_checkpoint
 
 
 def print_config(
@@ -15,9 +20,18 @@ def print_config(
     training: bool = False,
 ) -> None:
     """As a config, with every default written out. `training` tells that the command trains, and so needs a model."""
-    if ckpt_path:
-        settings = restore(ckpt_path, config, options, plugins, resuming=training).settings
-    else:
-        pairs = gather_options(config, options)
-        settings = resolve([("model.class_path", "Classifier"), *pairs] if training else pairs)
+    with redirect_stdout(sys.stderr):  # Notes must not end up in the YAML.
+        if ckpt_path:
+            path = Path(ckpt_path).expanduser().absolute()
+            checkpoint = read_checkpoint(path, plugins)
+            # No data is read, so like a model of phantoms it needs no --data.root.
+            rootless, record = replace(checkpoint, synthetic=True), read_record(checkpoint, path)
+            settings = with_options(rootless, record, config, options, ckpt_path, resuming=training).settings
+        else:
+            base = Settings(model={"class_path": "Classifier"} if training else {})
+            settings = resolve(gather_options(config, options), base, needs_model=training)
+    if settings.trainer:
+        from lightning import Trainer
+
+        parse(Trainer, "trainer", settings.trainer)
     print(settings.as_yaml(), end="")

@@ -1,6 +1,7 @@
 """A command's settings: the checkpoint's, then the config's, then the explicit options, the last winning."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from functools import cache
@@ -15,7 +16,7 @@ from medkin.commands.config import find_config, read_config
 from medkin.commands.overrides import as_list, assign
 from medkin.data.options import DataOptions
 from medkin.errors import UserError, nearest
-from medkin.model.parts import find_class
+from medkin.model.parts import SPEC_KEYS, TRAINING_PARTS, Spec, find_class
 
 # Dotted names and their values, as in {"data.root": "scans", "trainer.max_epochs": 5}.
 Options = Mapping[str, Any] | Iterable[tuple[str, Any]]
@@ -25,6 +26,13 @@ TEXTS = {f"data.{f.name}" for f in fields(DataOptions) if f.type == str | None} 
     "model.weights",
 }
 LISTS = {"data.table", "data.target", "data.classes", "data.columns", "data.include", "data.exclude"}
+
+
+class Dumper(yaml.SafeDumper):
+    """It quotes text such as 1e3, which configs read as a number though plain YAML does not."""
+
+
+Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d._]+[eE][-+]?\d+$"), "-+.0123456789")
 
 
 @dataclass
@@ -45,7 +53,7 @@ class Settings:
         return {name: getattr(self, name) for name in SECTIONS}
 
     def as_yaml(self) -> str:
-        return yaml.safe_dump(self.sections(), sort_keys=False, allow_unicode=True)
+        return yaml.dump(self.sections(), Dumper=Dumper, sort_keys=False, allow_unicode=True)
 
 
 @cache
@@ -133,7 +141,10 @@ def as_pairs(options: Options | None) -> list[tuple[str, Any]]:
 def gather_options(config: str | Path | None, options: Options | None) -> list[tuple[str, Any]]:
     """The config's values, then the explicit ones, under their dotted names."""
     pairs: list[tuple[str, Any]] = []
-    for key, value in [*(flatten(read_config(find_config(config))) if config else []), *as_pairs(options)]:
+    configured = flatten(read_config(find_config(config))) if config else []
+    # A section beside the model wins over the model's own argument, wherever it stands in the file.
+    configured.sort(key=lambda pair: pair[0].partition(".")[0] in BESIDE_MODEL)
+    for key, value in [*configured, *as_pairs(options)]:
         if key.partition(".")[0] in BESIDE_MODEL:
             key = f"model.{key}"
         if key.partition(".")[0] not in SECTIONS:
@@ -153,6 +164,13 @@ def resolve_model(base: dict[str, Any], pairs: list[tuple[str, Any]]) -> dict[st
     arguments = defaults_of(found)
     arguments |= {name: value for name, value in base.get("init_args", {}).items() if name in arguments}
     for key, value in pairs:
+        part, _, inner = key.partition(".")
+        if (
+            part in TRAINING_PARTS
+            and inner not in ("", *SPEC_KEYS)
+            and not isinstance(arguments.get(part), Spec | list)
+        ):
+            raise UserError(f"--model.{key} needs a class to belong to. Give --model.{part} CLASS before it.")
         if key != "class_path":
             arguments = assign(arguments, key.split("."), value)
     for name, default in defaults_of(found).items():
@@ -182,6 +200,7 @@ def resolve(pairs: list[tuple[str, Any]], base: Settings | None = None, needs_mo
     typed = parse(DataOptions, "data", {name: value for name, value in data.items() if f"data.{name}" not in textual})
     options = DataOptions(**(data | typed.as_dict()))
     options.table = [str(Path(table).expanduser().absolute()) for table in options.tables] or None
+    options.classes = options.classes or None
     options.root = options.root and str(Path(options.root).expanduser().absolute())
 
     own = [(key.removeprefix("model."), value) for key, value in pairs if key.startswith("model.")]
