@@ -1,22 +1,23 @@
 """The items of a user's own `Dataset`s."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import ConcatDataset, DataLoader, IterableDataset
 from xxhash import xxh3_128_hexdigest
 
-from medkin.console import progress
+from medkin.console import listing, progress
 from medkin.data.cache.filling import Filled, in_cache, item_table
 from medkin.data.cache.prepare import prepare_decoded, preprocessing
 from medkin.data.cache.store import Store
 from medkin.data.catalogue import Catalogue, copy_notes, name_patients
 from medkin.data.items import CACHED
 from medkin.data.options import DataOptions
-from medkin.data.patients import patient_notes
+from medkin.data.patients import REMEDY, patient_notes
 from medkin.data.threads import in_threads
 from medkin.errors import UserError
 from medkin.io.in_memory import as_pixels
@@ -45,6 +46,27 @@ def samples_of(dataset: Any) -> Iterator[Sample]:
             raise UserError("A Dataset must give (image, label), or a dict of `image`, `label` and any `patient`.")
 
 
+def class_names(dataset: Any) -> list[str]:
+    """The Dataset's `classes`, or those of the ones that it wraps."""
+    if hasattr(dataset, "classes"):
+        return [str(name) for name in dataset.classes]
+    if isinstance(dataset, ConcatDataset):
+        return agreed_names(dataset.datasets)
+    return class_names(dataset.dataset) if hasattr(dataset, "dataset") else []
+
+
+def agreed_names(datasets: Iterable[Any]) -> list[str]:
+    """An ImageFolder numbers only the folders that it has, so a split that lacks one gives other numbers."""
+    named = [names for names in map(class_names, datasets) if names]
+    for names in named:
+        if names != named[0][: len(names)]:
+            raise UserError(
+                f"One Dataset numbers the classes {listing(named[0])}, and another {listing(names)}. Give each the "
+                "same `classes`, as by taking Subsets of one Dataset."
+            )
+    return named[0] if named else []
+
+
 def plain_value(value: Any) -> Any:
     """A number, text or a list of numbers."""
     return value.squeeze().tolist() if isinstance(value, Tensor | np.ndarray | np.generic) else value
@@ -53,16 +75,15 @@ def plain_value(value: Any) -> Any:
 def read_labels(labels: list[Any], names: list[str], kind: str | None) -> tuple[Task, list[Any]]:
     """The task, and each label as the items hold it. `names` are the classes' by position, if the data set has any."""
     known = [label for label in labels if label is not None and label == label]
-    if known and isinstance(known[0], list | tuple):
-        names = names or [str(i) for i in range(len(known[0]))]
-        values = np.array([[np.nan] * len(names) if label is None else label for label in labels], float)
-        if values.shape[1] != len(names) or not np.isin(values[np.isfinite(values)], (0, 1)).all():
-            raise UserError(f"Give each item's labels as {len(names)} values: 1, 0, or NaN for unknown.")
-        every = np.array(names, object)
-        texts = [None if np.isnan(row).all() else join_labels(every[row == 1], every[np.isnan(row)]) for row in values]
-        return MultiLabel(classes=tuple(names)), texts
-    floats = any(isinstance(label, float) for label in known) and not set(known) <= {0, 1}
+    if any(isinstance(label, list | tuple) for label in known):
+        return read_vectors(labels, names, kind)
+    numbers = all(isinstance(label, int | float) for label in known)
+    if not (numbers or all(isinstance(label, str) for label in known)):
+        raise UserError("A Dataset's labels must be all numbers, all text, or all vectors of 0 and 1.")
+    floats = any(isinstance(label, float) for label in known) and not (names or set(known) <= {0, 1})
     chosen = task_class(kind or ("regression" if floats else "classification"))
+    if chosen is MultiLabel or (chosen.column == "value" and not numbers):
+        raise UserError(f"The task cannot be {kind} with a label such as {known[0]!r}. Leave `task` out.")
     if chosen.column == "value":
         return chosen(), labels
 
@@ -78,8 +99,31 @@ def read_labels(labels: list[Any], names: list[str], kind: str | None) -> tuple[
     return chosen(classes=tuple(classes.values())), [classes.get(label) for label in labels]
 
 
+def read_vectors(labels: list[Any], names: list[str], kind: str | None) -> tuple[Task, list[Any]]:
+    """As in a table, they are one class where every item has exactly one."""
+    width = len(names) or max(len(label) for label in labels if isinstance(label, list | tuple))
+    wrong = UserError(f"Give each item's labels as {width} values: 1, 0, or NaN for unknown.")
+    try:
+        values = np.array([[np.nan] * width if label is None else label for label in labels], float)
+    except ValueError as error:
+        raise wrong from error
+    if values.shape[1:] != (width,) or not np.isin(values[~np.isnan(values)], (0, 1)).all():
+        raise wrong
+    every, labelled = np.array(names or list(map(str, range(width))), object), ~np.isnan(values).all(1)
+    if kind != MultiLabel.kind and (values[labelled].sum(1) == 1).all():
+        return read_labels([int(row.argmax()) if row.sum() == 1 else None for row in values], list(every), kind)
+    if kind not in (None, MultiLabel.kind):
+        raise UserError(f"The task cannot be {kind}, as some items have several labels or none. Leave `task` out.")
+    texts = [None if np.isnan(row).all() else join_labels(every[row == 1], every[np.isnan(row)]) for row in values]
+    return MultiLabel(classes=tuple(every)), texts
+
+
 def catalogue_of_datasets(datasets: Mapping[str, Any], options: DataOptions, device: torch.device) -> Catalogue:
     """Each split's samples, read once into the cache."""
+    for split, dataset in datasets.items():
+        if isinstance(dataset, IterableDataset | DataLoader) or not hasattr(dataset, "__len__"):
+            raise UserError(f"The {split} data is a {type(dataset).__name__}. Give a Dataset that can be indexed.")
+    names = agreed_names(datasets.values())
     store = Store(cache_folder(options.cache_dir), "images", preprocessing(options))
     sources, labels, patients = [], [], []
     filled: list[Filled] = []
@@ -106,10 +150,10 @@ def catalogue_of_datasets(datasets: Mapping[str, Any], options: DataOptions, dev
     if not sources:
         raise UserError("The Dataset is empty. Give one with images.")
 
-    task, truth = read_labels(labels, list(map(str, getattr(datasets["train"], "classes", []))), options.task)
+    task, truth = read_labels(labels, names, options.task)
     items = item_table(sources, filled, list(CACHED)).assign(label=None, value=np.nan, has_row=True)
     items = items.assign(patient=np.array(patients, object), split=[source.split for source in sources])
     items[task.column] = np.array(truth, items[task.column].dtype)
-    notes = patient_notes(items)
+    notes = [note.replace(REMEDY, "Give each sample as a dict with a `patient`.") for note in patient_notes(items)]
     items = name_patients(items)
     return Catalogue(options, items, task, notes=notes + copy_notes(items))
