@@ -34,8 +34,9 @@ from medkin.reports.sheets import example_sheet, pictures_of
 from medkin.reports.summary import write_json
 from medkin.spreadsheet import write_table
 from medkin.training import Classifier, DataModule
+from medkin.training.custom_parts import refuse_foreign_training_parts, training_modules
 from medkin.training.loggers import log_final_scores
-from medkin.training.optimisation import refuse_foreign_training_parts, training_modules
+from medkin.training.optimisation import refuse_new_rates, refuse_overruled
 from medkin.training.saving import BEST, LAST
 
 
@@ -58,7 +59,10 @@ def fit(
             plugins = [*plugins, *modules_named(settings.model), *training_modules(settings.model["init_args"])]
     if resume:
         checkpoint, record, settings = restored = restore(resume, config, options, plugins, resuming=True)
-        refuse_foreign_training_parts(checkpoint.settings.get("model", {}).get("init_args", {}), plugins, resume)
+        stored = checkpoint.settings.get("model", {}).get("init_args", {})
+        refuse_foreign_training_parts(stored, plugins, resume)
+        refuse_new_rates(stored, settings.model["init_args"], resume)
+    refuse_overruled(settings.model["init_args"], [key for key, _ in gather_options(None, options)])
     module, data = make_module(settings), DataModule(**settings.data)
     data.device = training_device(settings)
     if resume:
@@ -69,8 +73,10 @@ def fit(
     data.require_held_out()
     if data.options.root is None:
         say("No --data.root was given, so this run trains on synthetic phantoms.")
-    for line in [*data.catalogue.notes, *data.summary()]:
-        say(line)
+    if module.design.weights:  # The earlier run's items change the splits that are announced.
+        module.plugins = [*plugins, *modules_named(settings.model)]
+        module.build(data)
+    data.announce()
 
     def place() -> Path:
         # Any other checkpoint than the latest would write over later epochs, so it starts a run of its own.

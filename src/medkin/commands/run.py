@@ -1,6 +1,7 @@
 """A run, and the folder that it fills."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable
 from itertools import count
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import lightning as L
 import torch
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from medkin.atomic import replacing, write_text, writing
@@ -16,6 +18,7 @@ from medkin.commands.restore import kept_settings
 from medkin.commands.settings import Settings, model_class
 from medkin.data.record import write_record
 from medkin.distributed import on_first_process
+from medkin.errors import UserError, nearest
 from medkin.model.checkpoint import Checkpoint, write_contents
 from medkin.model.model import is_trainable
 from medkin.spreadsheet import write_table
@@ -83,6 +86,7 @@ def train(
     """
     module.build(data)
     data.require_held_out()
+    data.announced = True  # Each command tells of its data in its own way.
     checkpoint, model = module.checkpoint, module.model
     checkpoint.settings = kept_settings(settings)
     given, keeper = trainer_options(settings), KeepCheckpoints()
@@ -90,6 +94,9 @@ def train(
     fixed = {"callbacks": [keeper, *given["callbacks"]], "default_root_dir": runs_folder(settings)}
     trainer = make_trainer({"max_epochs": epochs} | given | fixed)
     module.start(data, launch(trainer))
+    if is_trainable(model):
+        module.prepare_epochs(data)
+        module.optimisation.try_out(model)
     for split in ("train", "val"):
         data.inputs(model, split)
 
@@ -98,13 +105,28 @@ def train(
     if given.get("logger", True) is True:
         trainer.logger = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
     if is_trainable(model):
-        trainer.fit(module, datamodule=data, ckpt_path=resume, weights_only=True)
+        run_epochs(trainer, module, data, resume)
     else:  # DDP refuses a module with nothing to learn.
         log_parameters(trainer, checkpoint, module.hparams)
         module.finish(data)
-        on_first_process(lambda: write_contents(checkpoint.contents(), folder / BEST))
+        # With these, `load_from_checkpoint` opens it too.
+        lightning = {"pytorch-lightning_version": L.__version__, "hyper_parameters": dict(module.hparams)}
+        on_first_process(lambda: write_contents(checkpoint.contents() | lightning, folder / BEST))
     on_first_process(lambda: keep_as_last(folder))
     return folder, trainer
+
+
+def run_epochs(trainer: L.Trainer, module: Classifier, data: DataModule, resume: Path | None) -> None:
+    try:
+        trainer.fit(module, datamodule=data, ckpt_path=resume, weights_only=True)
+    except (MisconfigurationException, RuntimeError) as error:
+        # Lightning finds out only after an epoch that a callback or a scheduler watches a score that there is not.
+        if missing := re.search(r"(?:conditioned on metric|ModelCheckpoint\(monitor=) ?[`']?([^`' ]+)", str(error)):
+            raise UserError(
+                f"No score is called {missing[1]}. Monitor val/selection, which rises as the model improves, or "
+                f"another. {nearest(missing[1], trainer.callback_metrics)}"
+            ) from error
+        raise
 
 
 def keep_as_last(folder: Path) -> None:

@@ -10,13 +10,14 @@ import pandas as pd
 import torch
 from torch.utils.data import DataLoader, Dataset, Sampler
 
-from medkin.console import listing
+from medkin.console import listing, say
 from medkin.data.catalogue import Catalogue, read_catalogue
 from medkin.data.datasets import catalogue_of_datasets
 from medkin.data.options import DataOptions
 from medkin.data.run_items import RunItems
 from medkin.data.splits import SPLITS, assign_splits
 from medkin.devices import CPU
+from medkin.distributed import on_first_process
 from medkin.errors import UserError
 from medkin.inference.inputs import Inputs
 from medkin.model.model import Model
@@ -43,6 +44,7 @@ class DataModule(L.LightningDataModule):
         self.options, self.device = DataOptions(**options), CPU
         self.datasets: dict[str, Dataset] = {}
         self.inherited: pd.DataFrame | None = None
+        self.announced = False
         self.made: dict[tuple[Model, str], Inputs] = {}
 
     @classmethod
@@ -58,7 +60,9 @@ class DataModule(L.LightningDataModule):
             raise UserError(
                 f"`{unused[0]}` cannot take effect on a Dataset. Its options are {', '.join(DATASET_OPTIONS)}."
             )
-        data = cls(**({} if val_dataset is not None or test_dataset is not None else {"test_share": 0}) | options)
+        data = cls(**options)
+        if val_dataset is None and test_dataset is None and "test_share" not in options:
+            data.options.test_share = 0
         given = zip(SPLITS, (train_dataset, val_dataset, test_dataset), strict=True)
         data.datasets = {split: dataset for split, dataset in given if dataset is not None}
         return data
@@ -127,6 +131,12 @@ class DataModule(L.LightningDataModule):
                 )
         return lines
 
+    def announce(self) -> None:
+        """Say the catalogue's notes and the summary, once."""
+        if not self.announced:
+            say("\n".join([*self.catalogue.notes, *self.summary()]))
+        self.announced = True
+
     def balanced_strata(self) -> np.ndarray | None:
         """The training items' strata, as codes, if training draws them equally often."""
         items, asked = self.items("train"), self.options.balance
@@ -142,7 +152,13 @@ class DataModule(L.LightningDataModule):
 
     def train_dataloader(self) -> DataLoader:
         count, strata = len(self.items("train")), self.balanced_strata()
-        return self.loader("train", TrainingBatches(count, self.options.batch_size, torch.initial_seed(), strata))
+        seed = on_first_process(torch.initial_seed)  # The processes share one shuffle, even if none was seeded.
+        return self.loader("train", TrainingBatches(count, self.options.batch_size, seed, strata))
 
     def val_dataloader(self) -> DataLoader:
         return self.loader("val", EvaluationBatches(len(self.items("val")), self.options.batch_size))
+
+    def test_dataloader(self) -> DataLoader:
+        if not (count := len(self.items("test"))):
+            raise UserError("This data has no test items. Give a test Dataset, or a `test_share`.")
+        return self.loader("test", EvaluationBatches(count, self.options.batch_size))

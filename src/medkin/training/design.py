@@ -1,10 +1,13 @@
 """From a config's parts and a training split to a model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import pandas as pd
+import torch
+from torch import nn
 
 from medkin.console import listing, say
 from medkin.data.columns import fit_columns
@@ -14,7 +17,7 @@ from medkin.data.run_items import digest_of_split
 from medkin.errors import UserError
 from medkin.inference.predictor import Predictor
 from medkin.io.channels import RGB, Channels
-from medkin.model.checkpoint import Checkpoint
+from medkin.model.checkpoint import KEY, Checkpoint
 from medkin.model.model import is_trainable
 from medkin.model.parts import Spec, complete, modules_named
 from medkin.model.recipe import Recipe
@@ -57,8 +60,8 @@ class Design:
             **{name: spec and complete(spec) for name, spec in single.items()},
         }
 
-    def earlier_run(self) -> EarlierRun | None:
-        return EarlierRun.read(self.weights, modules_named(asdict(self))) if self.weights else None
+    def earlier_run(self, plugins: Collection[str] = ()) -> EarlierRun | None:
+        return EarlierRun.read(self.weights, [*plugins, *modules_named(asdict(self))]) if self.weights else None
 
     def recipe(self, data: DataModule) -> Recipe:
         catalogue, items, task = data.catalogue, data.items("train"), data.task
@@ -88,11 +91,10 @@ class Design:
             columns=fit_columns(items),
         )
 
-    def build(self, data: DataModule) -> Checkpoint:
-        """The model for this data, with its pretrained weights or an earlier run's."""
-        if earlier := self.earlier_run():
-            data.catalogue = earlier.without_leaks(data.catalogue)
-            data.inherited = earlier.inherited_rows(data.catalogue.items)
+    def build(self, data: DataModule, plugins: Collection[str] = (), strict: bool = True) -> Checkpoint:
+        """The model for this data, with its pretrained weights or an earlier run's. If `strict`, some must fit."""
+        if earlier := self.earlier_run(plugins):
+            earlier.pass_on(data)
         model = Predictor(self.recipe(data))
         if (is_trainable(model) or self.classifier) and not model.task.can_be_learned():
             found = f"only the class {model.classes[0]}" if model.classes else "no labels"
@@ -102,12 +104,38 @@ class Design:
             )
         for line in mask_notes(model.recipe, data.catalogue.items):
             say(line)
-        copied = earlier.copy_weights(model) if earlier else []
-        for backbone in model.backbones.values():
-            if backbone not in copied and callable(load := getattr(backbone, "load_weights", None)):
-                load()
-        synthetic = data.catalogue.synthetic or bool(earlier and earlier.checkpoint.synthetic)
-        return Checkpoint(model, {}, synthetic, digest_of_split(data.catalogue.items))
+        copied = earlier.copy_weights(model) if earlier else {}
+        if earlier and strict and not copied:
+            raise UserError(
+                f"No trained part of {earlier.path} fits this model. Use the config that made it, on images of the "
+                "same channels."
+            )
+        for name, backbone in model.backbones.items():
+            if name not in copied:
+                load_own_weights(backbone)
+            elif callable(check := getattr(backbone, "check_options", None)):
+                check()
+        if earlier:
+            return earlier.successor(model, data)
+        return Checkpoint(model, {}, data.catalogue.synthetic, digest_of_split(data.catalogue.items))
+
+
+def load_own_weights(backbone: nn.Module) -> None:
+    try:
+        if callable(load := getattr(backbone, "load_weights", None)):
+            load()
+    except UserError as error:
+        if not is_checkpoint(file := getattr(backbone, "weights", None)):
+            raise
+        raise UserError(
+            f"{file} is a medkin checkpoint, not a backbone's weights. To start from it, give it as --model.weights."
+        ) from error
+
+
+def is_checkpoint(file: Any) -> bool:
+    with suppress(Exception):  # Any other kind of file fails in its own way.
+        return KEY in torch.load(file, map_location="cpu", weights_only=True)
+    return False
 
 
 def refuse_telling_masks(items: pd.DataFrame) -> None:

@@ -2,47 +2,78 @@
 
 import re
 from collections.abc import Collection, Mapping
+from functools import partial
+from pathlib import PurePath
+from typing import Any
 
 import lightning as L
 from lightning.pytorch.loggers import Logger, MLFlowLogger, WandbLogger
 
 from medkin.model.checkpoint import Checkpoint
+from medkin.user import digest
 
-STRICT = (MLFlowLogger, WandbLogger)
-
-
-def legal_name(name: str, loggers: Collection[Logger]) -> str:
-    """For MLflow and W&B, `precision@10` is `precision_at_10`, and other signs in a class's name are their codes."""
-    if not any(isinstance(logger, STRICT) for logger in loggers):
-        return name
-    plain = name.replace("@", "_at_").replace(" ", "_")
-    return re.sub(r"[^A-Za-z0-9_/-]|(?<=/)/|/$", lambda sign: f"_{ord(sign[0]):x}_", plain)
+# Signs that MLflow refuses or Lightning strips, and the slashes and dots that would make a name another path.
+ILLEGAL = re.compile(r"[^A-Za-z0-9_/. -]|(?<![^/])/|/$|(?<![^/])\.")
+LONGEST = 200
+# These data options may spell out folders or patients.
+PRIVATE = ("mask_pattern", "patient_pattern")
 
 
-def log_scores(module: L.LightningModule, scores: Mapping[str, float], shown: Collection[str] = ()) -> None:
-    """Callbacks and the progress bar always get a score's own name."""
-    for name, value in scores.items():
-        legal = legal_name(name, module.loggers)  # type: ignore[arg-type]
-        module.log(name, float(value), prog_bar=name in shown, logger=None if legal == name else False)
-        if legal != name:
-            module.log(legal, float(value))
+def legal_name(name: str, others: Collection[str] = ()) -> str:
+    """`precision@10` is `precision_at_10`, and any other illegal sign is its code point, as `_2b_` for a plus.
+
+    MLflow's file store cannot hold `val/auroc/cyst` beside `val/auroc`, so among such `others` it is `val/auroc.cyst`.
+    """
+    first, *rest = name.split("/")
+    legal = prefix = first
+    for part in rest:
+        legal += ("." if prefix in others else "/") + part
+        prefix += f"/{part}"
+    legal = ILLEGAL.sub(lambda sign: f"_{ord(sign[0]):x}_", legal.replace("@", "_at_"))
+    return legal if len(legal) <= LONGEST else f"{legal[: LONGEST - 9]}_{digest(name)[:8]}"
+
+
+def log_legally(logger: Logger, metrics: Mapping[str, float], step: int | None = None) -> None:
+    type(logger).log_metrics(logger, {legal_name(name, metrics): value for name, value in metrics.items()}, step)
+
+
+def use_legal_names(trainer: L.Trainer) -> None:
+    """Rename the scores on their way into MLflow and W&B. Callbacks and other loggers see their own names."""
+    for logger in trainer.loggers:
+        if isinstance(logger, MLFlowLogger | WandbLogger):
+            logger.log_metrics = partial(log_legally, logger)  # type: ignore[method-assign]
 
 
 def log_final_scores(trainer: L.Trainer, scores: Mapping[str, float]) -> None:
-    named = {legal_name(name, trainer.loggers): value for name, value in scores.items()}
+    use_legal_names(trainer)
     for logger in trainer.loggers:
-        logger.log_metrics(named, trainer.global_step)
+        logger.log_metrics(dict(scores), trainer.global_step)
+
+
+def flatten(value: Any, name: str) -> dict[str, Any]:
+    """One parameter for each argument of each part, as `model/backbones/0/name`. MLflow cuts long values short."""
+    if isinstance(value, list | tuple) and any(isinstance(inner, dict) for inner in value):
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        is_file = name.endswith("/weights") and isinstance(value, str)
+        return {legal_name(name): PurePath(value).name if is_file else value}
+    parts = (flatten(inner, name if key == "init_args" else f"{name}/{key}") for key, inner in value.items())
+    return {key: inner for part in parts for key, inner in part.items()}
 
 
 def log_parameters(trainer: L.Trainer, checkpoint: Checkpoint, arguments: Mapping[str, object]) -> None:
-    """No path of the data is among them, as a logger may send them to another machine."""
+    """No folder and no patient is among them, as a logger may send them to another machine."""
     recipe = checkpoint.model.recipe
-    parameters = {
+    data = {name: value for name, value in recipe.data.items() if name not in PRIVATE}
+    sections = {
         "model": dict(arguments) | recipe.parts,
-        "data": recipe.data,
+        "data": data | {"label_map": str(data.get("label_map", {}))},
         "task": recipe.task.to_dict(),
-        "trainer": {name: getattr(trainer, name) for name in ("max_epochs", "precision", "world_size")},
+        "trainer": {name: getattr(trainer, name) for name in ("max_epochs", "max_steps", "precision", "world_size")},
         "seed_everything": checkpoint.settings.get("seed_everything"),
     }
-    for logger in trainer.loggers:
-        logger.log_hyperparams(parameters)
+    parameters = {key: value for name, section in sections.items() for key, value in flatten(section, name).items()}
+    for logger in trainer.loggers if trainer.is_global_zero else ():
+        # MLflow refuses a new value, such as a resumed run's max_epochs, so there the first stays.
+        known = logger.experiment.get_run(logger.run_id).data.params if isinstance(logger, MLFlowLogger) else ()
+        logger.log_hyperparams({name: value for name, value in parameters.items() if name not in known})

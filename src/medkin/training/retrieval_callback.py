@@ -15,7 +15,7 @@ from medkin.evaluation.sides import embedded
 from medkin.inference.outputs import Outputs
 from medkin.retrieval import Ranking
 from medkin.training.collector import Collector
-from medkin.training.loggers import log_scores
+from medkin.training.loggers import use_legal_names
 
 REQUIRED, OPTIONAL = ("embeddings", "labels", "ids"), ("patients", "copies", "cases", "predictions")
 
@@ -43,6 +43,9 @@ class RetrievalCallback(L.Callback):
         self.measures, self.k = [Ranking(measure).measure for measure in measures], k
         self.collectors: dict[int, Collector] = defaultdict(Collector)
 
+    def setup(self, trainer: L.Trainer, module: L.LightningModule, stage: str) -> None:
+        use_legal_names(trainer)
+
     def on_validation_batch_end(
         self, trainer: L.Trainer, module: L.LightningModule, outputs: Any, batch: Any, index: int, loader: int = 0
     ) -> None:
@@ -60,7 +63,7 @@ class RetrievalCallback(L.Callback):
         for loader, collector in sorted(self.collectors.items()):
             if found := collector.drain():
                 scores = self.scores(found, module.device)
-                log_scores(module, {f"val{loader or ''}/{name}": value for name, value in scores.items()})
+                module.log_dict({f"val{loader or ''}/{name}": float(value) for name, value in scores.items()})
 
     def scores(self, found: dict[str, np.ndarray], device: torch.device) -> dict[str, float]:
         ids, predictions = found["ids"], found.get("predictions")

@@ -2,11 +2,13 @@
 
 import math
 import sys
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import lightning as L
-from lightning.pytorch.callbacks import Checkpoint
+import torch
+from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from medkin.console import say
@@ -30,6 +32,7 @@ class KeepCheckpoints(Checkpoint):
     """
 
     folder: Path
+    monitor = "val/selection"
 
     def __init__(self) -> None:
         self.best = (False, -math.inf)
@@ -42,7 +45,7 @@ class KeepCheckpoints(Checkpoint):
         if trainer.sanity_checking:
             return
         settled = fraction_done(trainer, trainer.current_epoch + 1) > SETTLED
-        if (entry := (settled, float(trainer.callback_metrics["val/selection"]))) >= self.best:
+        if (entry := (settled, float(trainer.callback_metrics[self.monitor]))) >= self.best:
             self.best = entry
             trainer.save_checkpoint(self.folder / BEST, weights_only=False)
 
@@ -62,3 +65,30 @@ class KeepCheckpoints(Checkpoint):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if (self.folder / BEST).exists():
             self.best = tuple(state["best"])
+
+
+def model_checkpoints(trainer: L.Trainer) -> list[ModelCheckpoint]:
+    """Lightning's own callbacks, unless this is a run in which they write nothing."""
+    savers = [] if trainer.fast_dev_run else trainer.checkpoint_callbacks  # type: ignore[attr-defined]
+    return [saver for saver in savers if isinstance(saver, ModelCheckpoint)]
+
+
+def best_file(trainer: L.Trainer) -> Path | None:
+    """The checkpoint to finish: the best by the first monitored score, or else one that holds the last step."""
+    files = {saver: Path(getattr(saver, "best_model_path", "")) for saver in trainer.checkpoint_callbacks}
+    files = {saver: file for saver, file in files.items() if file.is_file()}
+    monitored = (file for saver, file in files.items() if getattr(saver, "monitor", None))
+    latest = (file for file in files.values() if step_of(file) == trainer.global_step)
+    return next(monitored, None) or next(latest, None)
+
+
+def step_of(file: Path) -> int:
+    return torch.load(file, map_location="meta", weights_only=True)["global_step"]
+
+
+def save_finished(trainer: L.Trainer) -> None:
+    """Give a `ModelCheckpoint` its best file where it has none to finish, as when the model has no epochs."""
+    if saver := next((saver for saver in model_checkpoints(trainer) if saver.save_top_k), None):
+        paths = (saver.format_checkpoint_name({}, "finished", ver=version or None) for version in count())
+        saver.best_model_path = on_first_process(lambda: next(path for path in paths if not Path(path).exists()))
+        trainer.save_checkpoint(saver.best_model_path, weights_only=saver.save_weights_only)

@@ -99,10 +99,15 @@ def synchronise_batch_norm(trainer: L.Trainer, model: torch.nn.Module, needed: b
 def say_why_stopped(trainer: L.Trainer) -> None:
     if not trainer.should_stop or trainer.current_epoch == trainer.max_epochs:
         return
-    watchers = [one for one in trainer.early_stopping_callbacks if one.wait_count >= one.patience]
-    cause = f", as {watchers[0].monitor} had stopped improving" if watchers else ""
+    stoppers = [one for one in trainer.early_stopping_callbacks if one.stopping_reason_message]
     planned = f" of {trainer.max_epochs}" if (trainer.max_epochs or -1) > 0 else ""
-    say(f"Early stopping ended the run after epoch {trainer.current_epoch}{planned}{cause}.")
+    when = f"after epoch {trainer.current_epoch}{planned}"
+    if not stoppers:
+        say(f"The run was stopped early, {when}.")
+    elif stoppers[0].wait_count >= max(1, stoppers[0].patience):
+        say(f"Early stopping ended the run {when}, as {stoppers[0].monitor} had stopped improving.")
+    else:
+        say(f"Early stopping ended the run {when}. {stoppers[0].stopping_reason_message}")
 
 
 def announce_devices(trainer: L.Trainer, precision: str) -> None:

@@ -1,5 +1,6 @@
-"""Starting a new run from the weights of an earlier one."""
+"""Starting a new run from the weights of an earlier one, whose items can then no longer be held out."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -8,85 +9,109 @@ import pandas as pd
 from torch import nn
 
 from medkin.console import listing, say
-from medkin.data.catalogue import Catalogue
-from medkin.data.record import read_record
+from medkin.data.record import options_of, read_record
 from medkin.data.run_items import INHERITED, SEEN, RunItems, digest_of_split
-from medkin.data.splits import EXCLUDED
+from medkin.data.splits import EXCLUDED, assign_splits
 from medkin.errors import UserError
 from medkin.model.checkpoint import Checkpoint, read_checkpoint
-from medkin.model.model import Model
+from medkin.model.model import Model, is_trainable
+from medkin.training.datamodule import DataModule
 
 
 class EarlierRun(NamedTuple):
-    """A checkpoint, and its items if their record is beside it."""
+    """A checkpoint, and its items if their record is at hand. `path` is how messages name it."""
 
-    path: Path
+    path: Path | str
     checkpoint: Checkpoint
     run_items: RunItems | None
 
     @classmethod
-    def read(cls, path: str, plugins: list[str]) -> "EarlierRun":
+    def read(cls, path: str, plugins: Collection[str]) -> "EarlierRun":
         file = Path(path).expanduser()
         checkpoint = read_checkpoint(file, plugins)
         return cls(file, checkpoint, read_record(checkpoint, file).run_items)
 
+    def known_items(self, items: pd.DataFrame) -> RunItems | None:
+        """The record or, with none, these items if they give the earlier run's split again."""
+        if self.run_items:
+            return self.run_items
+        recipe = self.checkpoint.model.recipe
+        afresh = assign_splits(items.assign(split=None), recipe.task, options_of(recipe))[0]
+        for again in (items, items.assign(split=afresh)):
+            if digest_of_split(again) == self.checkpoint.split_digest:
+                return RunItems.of(again)
+        return None
+
     def has_seen(self, items: pd.DataFrame) -> pd.Series:
         """For each item: `train`, `val`, another value for a further picture of their patients, or else nothing."""
-        if self.run_items is None:
+        if (known := self.known_items(items)) is None:
             return pd.Series(None, items.index, object)
-        split = self.run_items.recognise(items.assign(split=None))["split"].set_axis(items.index)
+        split = known.recognise(items.assign(split=None))["split"].set_axis(items.index)
         return split.where(split.isin([*SEEN, EXCLUDED]))
 
-    def without_leaks(self, catalogue: Catalogue) -> Catalogue:
-        """What the earlier run has seen cannot be held out of this one."""
-        items, seen = catalogue.items, self.has_seen(catalogue.items)
-        if self.run_items is None and digest_of_split(items) != self.checkpoint.split_digest:
+    def pass_on(self, data: DataModule) -> None:
+        """Take what this run has seen out of the data's validation and test, and give it to the new run's record."""
+        items = data.catalogue.items
+        known, seen, split = self.known_items(items), self.has_seen(items), items["split"]
+        if known is None:
             say(
                 f"The run's record is not beside {self.path}, so medkin cannot tell whether it was trained on any of "
                 "these images or patients. If it was, scores flatter."
             )
-        leaking = seen.notna() & ((items["split"] == "test") | ((items["split"] == "val") & (seen != "val")))
+            return
+        leaking = seen.notna() & ((split == "test") | ((split == "val") & (seen != "val")))
+        if (split == "val").any() and leaking[split == "val"].all():
+            raise UserError(
+                f"{self.path} has seen the picture or patient of every validation item. Split the data as its run "
+                "did, with the same --data.split_seed, or add patients."
+            )
         if leaking.any():
             say(
                 f"Left out of validation and the test, as {self.path} has seen their picture or patient: "
                 f"{leaking.sum():,} items ({listing(items['id'][leaking], 3)})."
             )
-        return replace(catalogue, items=items.assign(split=items["split"].mask(leaking, EXCLUDED)))
+        data.catalogue = replace(data.catalogue, items=items.assign(split=split.mask(leaking, EXCLUDED)))
 
-    def inherited_rows(self, items: pd.DataFrame) -> pd.DataFrame | None:
-        """For the new run's record: what only the earlier run has seen."""
-        if self.run_items is None:
-            return None
-        rows = self.run_items.rows
-        rows = rows[rows["split"].isin(SEEN) & ~rows["pixels"].isin(items["pixels"][items["split"].notna()])]
-        return rows.assign(split=INHERITED, label=None, value=None).astype(rows.dtypes)
+        rows = known.rows[known.rows["split"].isin(SEEN)]
+        if known.salt:  # Format 1 holds only digests of its patients, so this data has to name them.
+            say(f"{self.path} has format 1, so later scores know only those of its patients who are in this data.")
+            rows = pd.concat([RunItems.of(items[seen.notna()].assign(split=INHERITED)).rows, rows])
+        data.inherited = rows.assign(split=INHERITED, label=None, value=None).astype(rows.dtypes).drop_duplicates()
 
-    def copy_weights(self, model: Model) -> list[nn.Module]:
-        """Into each backbone of the same shape, which it returns, and if all else agrees the fusion and the head."""
-        earlier, taken, unused = self.checkpoint.model, {}, list(self.checkpoint.model.backbones)
+    def successor(self, model: Model, data: DataModule) -> Checkpoint:
+        """The new run's checkpoint. It has no `split_digest` if its own split does not tell all that it has seen."""
+        digest, synthetic = digest_of_split(data.catalogue.items), data.catalogue.synthetic or self.checkpoint.synthetic
+        checkpoint = Checkpoint(model, {}, synthetic, digest)
+        # A frozen backbone from this run was fitted too, though nothing else in the new checkpoint says so.
+        tells_all = digest == self.checkpoint.split_digest and checkpoint.has_fitted_embedding()
+        return checkpoint if tells_all else replace(checkpoint, split_digest="")
 
-        def fits(part: nn.Module | None, other: nn.Module | None) -> bool:
-            shapes = [one and {name: x.shape for name, x in one.state_dict().items()} for one in (part, other)]
-            return type(part) is type(other) and bool(shapes[0]) and shapes[0] == shapes[1]
-
+    def copy_weights(self, model: Model) -> dict[str, nn.Module]:
+        """Into each backbone of the same shape and, if all else agrees, the fusion and the head. Returns those."""
+        earlier, pairs, unused = self.checkpoint.model, {}, list(self.checkpoint.model.backbones)
         for name, backbone in model.backbones.items():
-            if match := next((other for other in unused if fits(backbone, earlier.backbones[other])), None):
-                taken[name] = backbone, earlier.backbones[match]
+            if match := next((other for other in unused if same_shape(backbone, earlier.backbones[other])), None):
+                pairs[name] = backbone, earlier.backbones[match]
                 unused.remove(match)
-        backbones = [backbone for backbone, _ in taken.values()]
-        if model.widths == earlier.widths and len(taken) == len(model.backbones) and fits(model.fusion, earlier.fusion):
-            taken["the fusion"] = model.fusion, earlier.fusion
-            if model.task == earlier.task and model.head and earlier.head:
-                taken["the head"] = model.head, earlier.head
-        if not taken:
-            raise UserError(
-                f"No part of {self.path} fits this model. Use the config that made it, on images of the same channels."
-            )
-        choice = getattr(model.fusion, "choice", None)
-        kept = None if choice is None else choice.clone()
-        for part, source in taken.values():
-            part.load_state_dict(source.state_dict())
-        if kept is not None:  # This run chooses on its own validation split.
-            model.fusion.choice.copy_(kept)
-        say(f"Starting from {self.path}: {listing(taken)}.")
-        return backbones
+        same_branches = len(pairs) == len(model.backbones) and branches(model) == branches(earlier)
+        if same_branches and same_shape(model.fusion, earlier.fusion):
+            if is_trainable(model.fusion):
+                pairs["the fusion"] = model.fusion, earlier.fusion
+            if model.head and earlier.head and model.task == earlier.task:
+                pairs["the head"] = model.head, earlier.head
+        for part, source in pairs.values():
+            # This run makes the fusion's choice on its own validation split.
+            own = {"choice": part.choice} if part is model.fusion and hasattr(part, "choice") else {}
+            part.load_state_dict(source.state_dict() | own)
+        if pairs:
+            say(f"Starting from {self.path}: {listing(pairs)}. Any other part starts afresh.")
+        return {name: part for name, (part, _) in pairs.items()}
+
+
+def branches(model: Model) -> tuple[object, ...]:
+    return list(model.widths.items()), model.descriptors.names, model.recipe.column_names
+
+
+def same_shape(part: nn.Module, other: nn.Module) -> bool:
+    ours, theirs = ({name: tensor.shape for name, tensor in one.state_dict().items()} for one in (part, other))
+    return type(part) is type(other) and ours == theirs

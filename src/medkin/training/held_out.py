@@ -1,0 +1,44 @@
+"""One pass over the validation or test items, as Lightning's loops make it."""
+
+from typing import Any
+
+import pandas as pd
+import torch
+
+from medkin.evaluation.scores import score_model
+from medkin.inference.infer import with_predictions
+from medkin.inference.inputs import Batch, unpack
+from medkin.model.model import Model, float32_inference
+from medkin.tasks.statistics import Scores
+from medkin.training.collector import Collector
+
+
+class HeldOut:
+    def __init__(self, model: Model, items: pd.DataFrame) -> None:
+        self.model, self.items, self.collector = model, items, Collector()
+        self.relevance = model.task.relevance(items)
+
+    def step(self, batch: Batch) -> dict[str, Any]:
+        """Embed a batch and keep it. Returns what `RetrievalCallback` reads."""
+        model, rows = self.model, batch["rows"].tolist()
+        with float32_inference(model):
+            embeddings = model(*unpack(batch, model.device))
+            predictions = model.predictions(embeddings) if model.recipe.ranking.group_first else None
+        self.collector.add({"ids": batch["rows"], "embeddings": embeddings})
+        items = self.items.iloc[rows]
+        return {
+            "embeddings": embeddings,
+            "predictions": predictions,
+            "ids": batch["rows"],
+            "labels": None if self.relevance is None else self.relevance[rows],
+            "patients": items["group"],
+            "copies": items["copy"],
+            "cases": items["case"] if model.recipe.per_case else None,
+        }
+
+    def scores(self, final: bool) -> Scores:
+        """Over the batches of every process."""
+        found = self.collector.drain()
+        items = self.items.iloc[found["ids"]].reset_index(drop=True)
+        outputs = with_predictions(self.model, items, torch.from_numpy(found["embeddings"]))
+        return score_model(self.model, outputs, final)
