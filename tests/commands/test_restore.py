@@ -14,6 +14,7 @@ from medkin import UserError, load_model
 from medkin.commands import scoring
 from medkin.commands.export import export
 from medkin.commands.fit import fit
+from medkin.data.record import options_of
 from medkin.training import DataModule, DenCeptionClassifier
 
 PATIENTS = [f"{n:06}" for n in range(100_001, 100_041)]
@@ -183,4 +184,4 @@ def test_paths_written_into_a_checkpoint_lead_nowhere(name, run, folder, cli, tm
     assert len(list(tmp_path.glob("runs/*/version_0/best.ckpt"))) == 1
     assert not list((tmp_path / "trap").iterdir())
     assert (tmp_path / "split.csv").read_text() == "the user's own"
-    assert load_model("last.ckpt").recipe.data.get("root") is None
+    assert options_of(load_model("last.ckpt").recipe).root is None

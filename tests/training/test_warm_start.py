@@ -198,7 +198,6 @@ def test_a_backbone_from_the_checkpoint_is_not_downloaded(pretrained, folder, mo
     assert same(model.backbones, load_model(pretrained, device="cpu").backbones)
 
 
-@pytest.mark.xfail(strict=True, reason="has_fitted_embedding does not yet count a missing split_digest")
 def test_a_frozen_backbone_from_the_checkpoint_counts_as_fitted(pretrained, folder):
     module = Classifier(backbone(frozen=True), fusion="Concatenate", weights=pretrained)
     built(module, folder, size=32, patient_pattern=None)

@@ -15,7 +15,7 @@ from medkin.commands.processes import trainer_options
 from medkin.commands.restore import kept_settings
 from medkin.commands.run import make_module, train, training_device
 from medkin.commands.scoring import caveats
-from medkin.commands.settings import Options, Settings, gather_options, resolve
+from medkin.commands.settings import Options, Settings, as_pairs, gather_options, resolve
 from medkin.console import is_first_process, say
 from medkin.data.catalogue import Catalogue, read_catalogue
 from medkin.data.record import shareable
@@ -33,6 +33,7 @@ from medkin.spreadsheet import write_table
 from medkin.tasks import Task
 from medkin.tasks.statistics import Scores
 from medkin.training import DataModule
+from medkin.training.optimisation import refuse_overruled
 from medkin.training.saving import BEST, LAST
 from medkin.training.trainer import launch, make_trainer
 from medkin.user import digest
@@ -117,10 +118,11 @@ def crossval(
     With `ablate`, a model that has backbones and descriptors is also run with each alone, on the same folds.
     The same command resumes one that was killed.
     """
-    folder = Path(output).expanduser()
+    folder, options = Path(output).expanduser(), as_pairs(options)
     if is_first_process():
         require_free(folder)
     settings = resolve(gather_options(config, options), Settings(name=find_config(config).stem), needs_model=True)
+    refuse_overruled(settings.model["init_args"], [key for key, _ in gather_options(None, options)])
     catalogue = read_catalogue(settings.options, device=training_device(settings))
     items = catalogue.items[catalogue.items[catalogue.task.column].notna()]
     if items.empty:

@@ -36,7 +36,8 @@ def read_known(
     if run_items is None:
         return replace(catalogue, items=items.assign(run_split=None), notes=[*catalogue.notes, NO_RECORD]), None
     known, notes = run_items.recognise(items, relabel=not catalogue.options.tables), catalogue.notes
-    overruled = items["label"].isin(task.classes) & known["label"].ne(items["label"])
+    of_known_class = items.index.isin((members := task.memberships(items)).index[members.isin(task.classes)])
+    overruled = of_known_class & known["label"].ne(items["label"])
     if overruled.any():
         notes = [
             *notes,

@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 
 import lightning as L
+import tensorboard  # noqa: F401  The default logger needs it, and would fail only once training had started.
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers import TensorBoardLogger

@@ -28,7 +28,8 @@ class Checkpoint:
     Attributes:
         settings: The run's `model`, `trainer` and `seed_everything` settings. The recipe has `data`.
         synthetic: Whether it was trained on phantoms.
-        split_digest: Stands for the run's training and validation pictures as a whole.
+        split_digest: Stands for the run's training and validation pictures as a whole. It is empty where the
+            weights came from an earlier run that saw others.
         run: A random name, which ties it to its record.
         format_1: The header as it was stored, where that has format 1 and so holds the record too.
         stored_fingerprint: The fingerprint that it had in that format.
@@ -61,7 +62,7 @@ class Checkpoint:
         model, ranking = self.model, self.model.ranking
         fits = any(hasattr(part, "fit") for part in [model.fusion, *model.descriptors.parts])
         shaped = is_trainable(model) or fits or model.fusion.choices() or model.recipe.columns
-        return bool(shaped or ranking.blocks or ranking.group_first)
+        return bool(shaped or ranking.blocks or ranking.group_first or not self.split_digest)
 
     @classmethod
     def from_contents(cls, contents: dict[str, Any], model_class: type[Model] = Model) -> "Checkpoint":

@@ -23,7 +23,7 @@ def files_of(source: Source) -> list[Path]:
 
 def stamp(source: Source) -> str:
     """Changes whenever one of the source's files does."""
-    marks: list[object] = [source.kind]
+    marks: list[object] = [source.kind, source.layout, source.channels]
     for path in files_of(source):
         try:
             status = path.stat()
@@ -36,7 +36,13 @@ def stamp(source: Source) -> str:
 
 def content(source: Source) -> str:
     # A case's name may tell its reader what its segmentation's values mean.
-    marks: list[object] = [source.kind, source.channels and source.id, [len(files) for files in source.files]]
+    marks: list[object] = [
+        source.kind,
+        source.layout,
+        source.channels,
+        source.layout and source.id,
+        [len(files) for files in source.files],
+    ]
     marks += [bool(source.segmentation), len(source.masks)]
     for path in files_of(source):
         try:
