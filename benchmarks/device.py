@@ -66,7 +66,7 @@ def decode(rows):
 
 def training(folder, epochs, scratch):
     data = DataModule(root=str(folder), cache_dir=f"{scratch}/listing", size=8)
-    classes, workers = data.classes(), torch.get_num_threads() if DEVICE.type == "cuda" else 0
+    classes, workers = data.task.classes, torch.get_num_threads() if DEVICE.type == "cuda" else 0
 
     def loader(split):
         rows = [(item.path, classes.index(item.label)) for item in data.items(split).itertuples()]
