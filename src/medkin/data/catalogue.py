@@ -1,6 +1,5 @@
 """From a root and its tables to one row an item."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import torch
 
 from medkin.console import listing
 from medkin.data.audit.copies import find_copies, tie_patients
-from medkin.data.cache.filling import Reader, ReadItems
+from medkin.data.cache.filling import Keep, Reader
 from medkin.data.cache.store import CACHE_VERSION
 from medkin.data.layouts.scan import Scan, scan
 from medkin.data.options import DataOptions
@@ -61,9 +60,8 @@ def data_root(options: DataOptions) -> Path:
     if not options.root.strip():
         raise UserError("--data.root is empty. Name the folder of images.")
     root = Path(options.root).expanduser()
-    if cache.is_relative_to(root.resolve()) and not any(
-        p.startswith(".") for p in cache.parts[len(root.resolve().parts) :]
-    ):
+    real = root.resolve()
+    if cache.is_relative_to(real) and not any(part.startswith(".") for part in cache.relative_to(real).parts):
         raise UserError(f"The cache {cache} lies inside the data folder {root}. Set --data.cache_dir to another place.")
     return root
 
@@ -102,17 +100,14 @@ def copy_notes(items: pd.DataFrame) -> list[str]:
 
 
 def build_catalogue(
-    found: Scan,
-    options: DataOptions,
-    read: Callable[[list[Source]], ReadItems],
-    strict: bool,
-    synthetic: bool,
-    remedy: str = SKIP,
+    root: Path, found: Scan, options: DataOptions, strict: bool, device: torch.device, keep: Keep | None = None
 ) -> Catalogue:
+    """With `keep`, the sources are queries: they stay out of the cache, and none can be skipped."""
     annotations = Annotations(options, found.sources, strict)
-    items, unreadable, depth = read(annotations.sources)
-    unreadable |= found.unreadable
-    notes = passed_over(found) + refuse_unreadable(unreadable, options, remedy) + depth.notes
+    reader = Reader(annotations.sources, options, device)
+    items, depth = reader.into_memory(keep) if keep else reader.into_cache()
+    unreadable = reader.unreadable | found.unreadable
+    notes = passed_over(found) + refuse_unreadable(unreadable, options, "" if keep else SKIP) + depth.notes
     labelling = annotations.label(items)
     if labelling.items.empty:
         raise UserError(f"No image is left to use in {options.root}. {' '.join(notes + labelling.notes)}")
@@ -122,7 +117,7 @@ def build_catalogue(
         items,
         labelling.task,
         labelling.per_case,
-        synthetic,
+        is_synthetic(root.absolute()),
         annotations.sources,
         unreadable,
         annotations.unmatched,
@@ -140,8 +135,4 @@ def read_catalogue(options: DataOptions, strict: bool = True, device: torch.devi
     found = scan(root, options.mask_pattern, options.include, options.exclude)
     if options.root is None:
         found.passed_over.clear()
-
-    def read(sources: list[Source]) -> ReadItems:
-        return Reader(sources, options, device).into_cache()
-
-    return build_catalogue(found, options, read, strict, is_synthetic(root.absolute()))
+    return build_catalogue(root, found, options, strict, device)

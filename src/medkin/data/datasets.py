@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,19 +29,14 @@ from medkin.user import cache_folder, digest
 SAMPLES_AT_ONCE = 128
 
 
-class Sample(NamedTuple):
-    image: Any
-    label: Any = None
-    patient: Any = None
-
-
-def samples_of(dataset: Any) -> Iterator[Sample]:
+def samples_of(dataset: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """Each image, label and patient."""
     for i in range(len(dataset)):
         sample = dataset[i]
         if isinstance(sample, Mapping) and "image" in sample:
-            yield Sample(*map(sample.get, Sample._fields))
+            yield sample["image"], sample.get("label"), sample.get("patient")
         elif isinstance(sample, tuple | list) and len(sample) == 2:
-            yield Sample(*sample)
+            yield sample[0], sample[1], None
         else:
             raise UserError("A Dataset must give (image, label), or a dict of `image`, `label` and any `patient`.")
 
@@ -139,11 +134,11 @@ def catalogue_of_datasets(datasets: Mapping[str, Any], options: DataOptions, dev
 
     for split, dataset in datasets.items():
         waiting: list[Tensor] = []
-        for i, sample in enumerate(progress(samples_of(dataset), f"Reading {split}", len(dataset))):
+        for i, (image, label, patient) in enumerate(progress(samples_of(dataset), f"Reading {split}", len(dataset))):
             sources.append(Source(f"{split}/{i}", "picture", Path(f"{split}/{i}"), (), split=split))
-            labels.append(plain_value(sample.label))
-            patients.append(None if sample.patient is None else str(plain_value(sample.patient)))
-            waiting.append(as_pixels(sample.image, options.intensity, options.bit_depth).cpu())
+            labels.append(plain_value(label))
+            patients.append(None if patient is None else str(plain_value(patient)))
+            waiting.append(as_pixels(image, options.intensity, options.bit_depth).cpu())
             if len(waiting) == SAMPLES_AT_ONCE or i == len(dataset) - 1:
                 filled += cache(waiting)
                 waiting = []

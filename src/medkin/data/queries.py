@@ -7,15 +7,13 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from medkin.data.cache.filling import Keep, Reader, ReadItems
+from medkin.data.cache.filling import Keep, Reader
 from medkin.data.catalogue import Catalogue, build_catalogue
 from medkin.data.layouts.scan import scan
 from medkin.data.options import DataOptions
 from medkin.data.paths import path_text
-from medkin.data.phantoms import is_synthetic
 from medkin.devices import CPU
 from medkin.errors import UserError
-from medkin.io.source import Source
 
 Paths = str | Path | Iterable[str | Path]
 
@@ -39,16 +37,12 @@ def read_queries(
     if len({source.id for source in found.sources}) < len(found.sources):
         found = replace(found, sources=[replace(source, id=path_text(source.path)) for source in found.sources])
     own = replace(options, root=str(places[0]), table=table, classes=None, skip_unreadable=False)
-
-    def read(sources: list[Source]) -> ReadItems:
-        return Reader(sources, own, device).into_memory(keep)
-
-    return build_catalogue(found, own, read, strict=False, synthetic=is_synthetic(places[0].absolute()), remedy="")
+    return build_catalogue(places[0], found, own, strict=False, device=device, keep=keep)
 
 
 def with_pixels(queries: Catalogue, items: pd.DataFrame) -> pd.DataFrame:
     """A few of the queries' items, read again so that their prepared pixels are `kept`."""
     places = items["source"].unique()
     reader = Reader([queries.sources[i] for i in places], queries.options, CPU)
-    again = reader.into_memory(lambda _, planes: list(planes)).items.drop_duplicates("id").set_index("id")
-    return items.assign(kept=again["kept"].loc[items["id"]].to_numpy())
+    again, _ = reader.into_memory(lambda _, planes: list(planes))
+    return items.assign(kept=again.drop_duplicates("id").set_index("id")["kept"].loc[items["id"]].to_numpy())

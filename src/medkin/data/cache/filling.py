@@ -35,12 +35,8 @@ class Filled(NamedTuple):
     place: Callable[[int, int], tuple[Any, ...]]
 
 
-class ReadItems(NamedTuple):
-    """`unreadable` says why each source that is left out could not be read."""
-
-    items: pd.DataFrame
-    unreadable: dict[str, str]
-    depth: SharedDepth
+# Prepares the sources at these positions, at a bit depth.
+Fill = Callable[[Sequence[int], int], Iterator[Filled | None]]
 
 
 def item_id(source: Source, number: int | None) -> str:
@@ -91,7 +87,7 @@ def in_memory(facts: dict[str, Any], kept: Sequence[Any]) -> Filled:
 
 
 class Reader:
-    """Reads sources at the bit depth that they share, noting those that cannot be read."""
+    """Reads sources into items, at the bit depth that they share. `unreadable` says why any is left out."""
 
     def __init__(self, sources: list[Source], options: DataOptions, device: torch.device) -> None:
         self.sources, self.options, self.device = sources, options, device
@@ -99,7 +95,7 @@ class Reader:
         self.plane_bytes = 2 * options.size**2
         self.flat = all(source.kind == "picture" for source in sources)
 
-    def into_cache(self) -> ReadItems:
+    def into_cache(self) -> tuple[pd.DataFrame, SharedDepth]:
         """Prepare what the cache lacks."""
         sources, cache = self.sources, cache_folder(self.options.cache_dir)
         own_keys, caveat = content_keys(sources, cache), ", or three times that in colour" if self.flat else ""
@@ -123,7 +119,7 @@ class Reader:
 
         return self._read(fill, list(CACHED))
 
-    def into_memory(self, keep: Keep) -> ReadItems:
+    def into_memory(self, keep: Keep) -> tuple[pd.DataFrame, SharedDepth]:
         """Prepare every source, and write nothing."""
 
         def fill(chosen: Sequence[int], bit_depth: int) -> Iterator[Filled | None]:
@@ -133,7 +129,7 @@ class Reader:
 
         return self._read(fill, ["kept"])
 
-    def _read(self, fill: Callable[[Sequence[int], int], Iterator[Filled | None]], last: list[str]) -> ReadItems:
+    def _read(self, fill: Fill, last: list[str]) -> tuple[pd.DataFrame, SharedDepth]:
         # Each file is first read at its own depth, which gives it the same digest in any data set.
         filled = list(fill(range(len(self.sources)), 0))
         depths = [Depth(*bits) if one and (bits := json.loads(one.facts)["depth"]) else None for one in filled]
@@ -142,7 +138,7 @@ class Reader:
             for i, again in zip(depth.redo, fill(depth.redo, depth.bits), strict=True):
                 first = filled[i]
                 filled[i] = again._replace(facts=first.facts) if again and first else None
-        return ReadItems(item_table(self.sources, filled, last), self.unreadable, depth)
+        return item_table(self.sources, filled, last), depth
 
     def _prepare_all(self, chosen: Sequence[int], bit_depth: int) -> Iterator[Prepared | None]:
         together = max(1, min(16, 2**21 // self.plane_bytes)) if self.flat else 1
