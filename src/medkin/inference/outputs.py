@@ -1,7 +1,7 @@
 """What a model makes of some items."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -44,27 +44,19 @@ class Outputs:
 
     def take(self, chosen: pd.Series | np.ndarray) -> "Outputs":
         rows = torch.from_numpy(np.flatnonzero(chosen))
-        predictions, network = (None if part is None else part[rows] for part in (self.predictions, self.network))
-        return Outputs(
-            self.items.iloc[rows.numpy()].reset_index(drop=True), self.embeddings[rows], predictions, network
-        )
+        return self._mapped(self.items.iloc[rows.numpy()].reset_index(drop=True), lambda values: values[rows])
 
     def by_case(self) -> "Outputs":
         """One row a volume, with the mean of its slices' embeddings and predictions."""
         cases = self.items.drop_duplicates("case").reset_index(drop=True)
         groups = codes(self.items["case"], list(cases["case"]))
-        predictions, network = (
-            None if part is None else group_means(part, groups) for part in (self.predictions, self.network)
-        )
         if "copy" in cases:
             cases["copy"] = cases["case"].map(_case_copies(self.items))
-        return replace(
-            self,
-            items=cases.assign(id=cases["case"]),
-            embeddings=group_means(self.embeddings, groups),
-            predictions=predictions,
-            network=network,
-        )
+        return self._mapped(cases.assign(id=cases["case"]), lambda values: group_means(values, groups))
+
+    def _mapped(self, items: pd.DataFrame, change: Callable[[Tensor], Tensor]) -> "Outputs":
+        predictions, network = (None if part is None else change(part) for part in (self.predictions, self.network))
+        return Outputs(items, change(self.embeddings), predictions, network)
 
 
 def _case_copies(items: pd.DataFrame) -> pd.Series:

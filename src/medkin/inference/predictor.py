@@ -66,7 +66,8 @@ def infer_images(model: Model, images: Images, table: str | None = None) -> Outp
         pixels = as_pixels(picture, options.intensity, options.bit_depth, axes)
         pixels = pixels if pixels.ndim == 4 else pixels[None]
         require_channels(channel_names(pixels.shape[1]), channels, f"An image of shape {tuple(pixels.shape[1:])}")
-        return with_model_channels(enhance(resize(pixels, options.size), options, model.device), len(channels))
+        pixels = enhance(resize(pixels, options.size), options, model.device)
+        return to_grey(pixels) if pixels.shape[1] > len(channels) else pixels.expand(-1, len(channels), -1, -1)
 
     with float32_inference(model):
         for start in range(0, max(1, len(given)), options.batch_size):
@@ -75,10 +76,6 @@ def infer_images(model: Model, images: Images, table: str | None = None) -> Outp
             embeddings.append(model(torch.cat([part.to(model.device) for part in parts])).float().cpu())
     names = [f"image {i}" for i in range(len(given))]
     return with_predictions(model, pd.DataFrame({"id": names}), torch.cat(embeddings))
-
-
-def with_model_channels(pixels: Tensor, count: int) -> Tensor:
-    return to_grey(pixels) if pixels.shape[1] > count else pixels.expand(-1, count, -1, -1)
 
 
 def load_model(ckpt: str | Path, plugins: Collection[str] = (), device: torch.device | str | None = None) -> Predictor:

@@ -6,8 +6,8 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from medkin.errors import UserError
-from medkin.io.intensity import Stored, at_depth, to_unit, white_level
-from medkin.io.raster import over_black
+from medkin.io.intensity import at_depth, to_unit
+from medkin.io.raster import without_alpha
 from medkin.io.source import Intensity
 
 Picture = Image.Image | np.ndarray | Tensor
@@ -22,9 +22,7 @@ def as_pixels(picture: Picture, intensity: Intensity, bit_depth: int | None, axe
         if image.mode not in ("1", "L", "LA", "RGB", "RGBA", "I", "F") and not image.mode.startswith("I;16"):
             image = image.convert("RGBA" if image.has_transparency_data else "RGB")
         values = np.atleast_3d(np.asarray(image))[None]
-        colour, alpha = (values[..., :-1], values[..., -1:]) if values.shape[-1] in (2, 4) else (values, None)
-        stored = Stored(over_black(colour, alpha), white_level(colour), values.shape[-1])
-        stored = at_depth(stored, intensity, bit_depth)
+        stored = at_depth(without_alpha(values, values.shape[-1]), intensity, bit_depth)
         return torch.from_numpy(to_unit(stored, intensity)[0].transpose(2, 0, 1).copy())
 
     if not isinstance(picture, np.ndarray | Tensor):

@@ -46,7 +46,10 @@ def read_raster(path: Path, format: str) -> Stored:
             image = image.convert("RGBA" if image.has_transparency_data else "RGB")
         values = np.atleast_3d(np.asarray(image))[None]
 
-    values = upright(values, orientation)
+    return without_alpha(upright(values, orientation), channels, white)
+
+
+def without_alpha(values: np.ndarray, channels: int, white: float | None = None) -> Stored:
     colour, alpha = (values[..., :-1], values[..., -1:]) if values.shape[-1] in (2, 4) else (values, None)
     return Stored(over_black(colour, alpha), white or white_level(colour), channels)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -52,6 +53,10 @@ class Source:
     channels: Channels = ()
     layout: str | None = None
     reader: Callable[["Source"], "Decoded"] | None = None
+
+    @property
+    def all_files(self) -> list[Path]:
+        return [path for path in (*chain(*self.files), self.segmentation, *self.masks) if path]
 
 
 @dataclass(frozen=True, slots=True)

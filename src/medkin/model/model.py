@@ -120,16 +120,14 @@ class Model(Fitted):
         return features | self.deep_features(images, self.trained_backbones, mirror)
 
     def deep_features(self, images: Tensor, backbones: dict[str, nn.Module] | nn.ModuleDict, mirror: bool) -> Features:
-        def run(backbone: nn.Module, view: Tensor) -> Tensor:
-            return run_safely(backbone, view.contiguous(memory_format=torch.channels_last))
-
-        def features(backbone: nn.Module) -> Tensor:
-            if mirror and is_trainable(backbone):
-                # One pass for both views halves an ONNX graph. Grad-CAM reads the pictures' own maps, so they go first.
-                return run(backbone, torch.cat([images, images.flip(3)])).unflatten(0, (2, -1)).mean(0)
-            return run(backbone, images)
-
-        return {name: features(backbone) for name, backbone in backbones.items()}
+        features = {}
+        for name, backbone in backbones.items():
+            averaged = mirror and is_trainable(backbone)
+            # One pass for both views halves an ONNX graph. Grad-CAM reads the pictures' own maps, so they go first.
+            views = torch.cat([images, images.flip(3)]) if averaged else images
+            pooled = run_safely(backbone, views.contiguous(memory_format=torch.channels_last))
+            features[name] = pooled.unflatten(0, (2, -1)).mean(0) if averaged else pooled
+        return features
 
     def forward(self, images: Tensor | None, fixed: Features | None = None) -> Tensor:
         """The embeddings (B, D) of `images`, (B, C, size, size) in [0, 1].

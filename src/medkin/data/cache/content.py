@@ -16,15 +16,10 @@ from medkin.user import digest
 SETTLED_SECONDS = 2
 
 
-def files_of(source: Source) -> list[Path]:
-    extras = [path for path in (source.segmentation, *source.masks) if path]
-    return [path for channel in source.files for path in channel] + extras
-
-
 def stamp(source: Source) -> str:
     """Changes whenever one of the source's files does."""
     marks: list[object] = [source.kind, source.layout, source.channels]
-    for path in files_of(source):
+    for path in source.all_files:
         try:
             status = path.stat()
         except OSError:
@@ -36,15 +31,10 @@ def stamp(source: Source) -> str:
 
 def content(source: Source) -> str:
     # A case's name may tell its reader what its segmentation's values mean.
-    marks: list[object] = [
-        source.kind,
-        source.layout,
-        source.channels,
-        source.layout and source.id,
-        [len(files) for files in source.files],
-    ]
-    marks += [bool(source.segmentation), len(source.masks)]
-    for path in files_of(source):
+    case = source.id if source.layout else None
+    marks: list[object] = [source.kind, source.layout, source.channels, case]
+    marks += [[len(files) for files in source.files], bool(source.segmentation), len(source.masks)]
+    for path in source.all_files:
         try:
             with path.open("rb") as file:
                 marks.append(hashlib.file_digest(file, "sha256").hexdigest())

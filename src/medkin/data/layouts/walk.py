@@ -84,12 +84,8 @@ class Walk:
             self._cannot_read(place, str(error))
             return
         if cases and self._add_cases(folder, place, cases):
-            used = {
-                path.relative_to(folder).parts[0]
-                for case in cases
-                for path in _paths(case)
-                if path.is_relative_to(folder)
-            }
+            inside = (path for case in cases for path in case.all_files if path.is_relative_to(folder))
+            used = {path.relative_to(folder).parts[0] for path in inside}
             subfolders = [name for name in subfolders if name not in used]
             for name in files:
                 if name not in used and self._is_selected((*place, name)):
@@ -147,7 +143,7 @@ class Walk:
         left_out_by = {
             path: self._selection.left_out_by(path.relative_to(self._root).parts)
             for case in cases
-            for path in _paths(case)
+            for path in case.all_files
             if path.is_relative_to(self._root)
         }
         kept = []
@@ -161,7 +157,7 @@ class Walk:
                 kept.append(replace(case, files=files, segmentation=None if excluded else case.segmentation))
         if not kept and None in left_out_by.values():
             return False
-        used = {path for case in kept for path in _paths(case)}
+        used = {path for case in kept for path in case.all_files}
         self.passed_over.update(
             LEFT_OUT.format(option)
             for path, option in left_out_by.items()
@@ -169,7 +165,3 @@ class Walk:
         )
         self.cases += [(place, case) for case in kept]
         return True
-
-
-def _paths(case: Source) -> list[Path]:
-    return [path for path in (*sum(case.files, ()), case.segmentation) if path]
