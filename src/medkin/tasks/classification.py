@@ -10,9 +10,6 @@ from torch import Tensor
 from medkin.tasks.statistics import Basis, Scores, Statistics, areas, effective_count
 from medkin.tasks.task import Task
 
-# Scores that are also given for each class, as NAME/CLASS.
-PER_CLASS = ("auroc", "pr_auc", "sensitivity", "specificity")
-
 
 class Classification(Task):
     """Means over classes are unweighted, and leave out a class that no item has.
@@ -38,17 +35,15 @@ class Classification(Task):
         truth, called = self.perfect_predictions(targets), self.called(predictions)
         yes, no, known = truth == 1, truth == 0, truth.isfinite()
         outcomes = [kind.double() for kind in (yes & called, no & called, no & ~called, yes & ~called)]
-        right = (known.any(1) & ~(known & (yes != called)).any(1)).double()
+        correct = (known.any(1) & ~(known & (yes != called)).any(1)).double()
         errors = (predictions - truth).abs().nansum(1, dtype=torch.float64)
 
         def scores(weights: Tensor) -> dict[str, Tensor]:
             curves = [areas(predictions[:, c], yes[:, c], weights * known[:, c]) for c in range(self.outputs)]
             auroc, pr_auc = torch.stack(curves, 2)
-            overall = {
-                "accuracy": weights @ right / (weights @ known.any(1).double()),
-                "mae": weights @ errors / (weights @ known.sum(1).double()),
-            }
-            return self._from_counts(overall, [weights @ kind for kind in outcomes], auroc, pr_auc)
+            accuracy = weights @ correct / (weights @ known.any(1).double())
+            mae = weights @ errors / (weights @ known.sum(1).double())
+            return self._from_counts([weights @ kind for kind in outcomes], auroc, pr_auc, accuracy, mae)
 
         return scores
 
@@ -61,65 +56,64 @@ class Classification(Task):
         if not known.any():
             return super().epoch_scores(predictions, targets)
         classes = [(predictions[rows, c], called[rows, c], truth[rows, c]) for c, rows in enumerate(known.T)]
-        counts = torch.stack([classification.binary_stat_scores(said, true)[:4] for _, said, true in classes], 1)
+        counts = torch.stack([classification.binary_stat_scores(guess, true)[:4] for _, guess, true in classes], 1)
         with warnings.catch_warnings(action="ignore"):
             auroc, pr_auc = (
                 torch.tensor([area(p, true) if 0 < true.sum() < len(true) else torch.nan for p, _, true in classes])
                 for area in (classification.binary_auroc, classification.binary_average_precision)
             )
-        overall = {
-            "accuracy": ((called == truth) | ~known).all(1)[known.any(1)].double().mean(),
-            "mae": mean_absolute_error(predictions[known], truth[known]),
-        }
-        scores = self._from_counts(overall, list(counts.double()), auroc, pr_auc)
+        accuracy = ((called == truth) | ~known).all(1)[known.any(1)].double().mean()
+        mae = mean_absolute_error(predictions[known], truth[known])
+        scores = self._from_counts(list(counts.double()), auroc, pr_auc, accuracy, mae)
         return {name: values.nanmean().item() for name, values in scores.items()}
 
     def _from_counts(
-        self, overall: dict[str, Tensor], counts: list[Tensor], auroc: Tensor, pr_auc: Tensor
+        self, counts: list[Tensor], auroc: Tensor, pr_auc: Tensor, accuracy: Tensor, mae: Tensor
     ) -> dict[str, Tensor]:
         """`counts` are each class's true positives, false positives, true negatives and false negatives."""
         tp, fp, tn, fn = counts
         sensitivity, specificity, absent = tp / (tp + fn), tn / (tn + fp), tp + fn == 0
-        each = dict(zip(PER_CLASS, (auroc, pr_auc, sensitivity, specificity), strict=True))
+        each = {"auroc": auroc, "pr_auc": pr_auc, "sensitivity": sensitivity, "specificity": specificity}
         return {
-            "accuracy": overall["accuracy"],
+            "accuracy": accuracy,
             "balanced_accuracy": self.balanced_accuracy(sensitivity, specificity),
             "auroc": auroc,
             "pr_auc": pr_auc,
             "f1": (2 * tp / (2 * tp + fp + fn)).masked_fill(absent, torch.nan),
             "precision": (tp / (tp + fp)).nan_to_num().masked_fill(absent, torch.nan),
-            "mae": overall["mae"],
+            "mae": mae,
             **self._per_class({name: values.unbind(-1) for name, values in each.items()}),
         }
 
     def _per_class(self, values: dict) -> dict:
-        return {f"{score}/{name}": values[score][c] for score in PER_CLASS for c, name in enumerate(self.classes)}
+        """From each score's values, class by class, to entries named SCORE/CLASS."""
+        return {f"{score}/{name}": values[score][c] for score in values for c, name in enumerate(self.classes)}
 
     def bases(self, predictions: Tensor, targets: Tensor, patients: Tensor) -> dict[str, Basis]:
         truth = self.perfect_predictions(targets)
-        inside, outside, called = (
+        positives, negatives, called = (
             torch.stack([effective_count(patients[rows]) for rows in side.T])
             for side in (truth == 1, truth == 0, self.called(predictions) & truth.isfinite())
         )
-        rarer, everyone = inside.minimum(outside), effective_count(patients[truth.isfinite().any(1)])
+        rarer, everyone = positives.minimum(negatives), effective_count(patients[truth.isfinite().any(1)])
         each = {
             "auroc": [Basis(count / 2) for count in rarer],
             # A sample's average precision runs high. It takes more spread, an extra miss and an extra false alarm.
-            "pr_auc": [Basis(count / 2, reach=1.2) for count in inside],
-            "sensitivity": list(map(Basis, inside)),
-            "specificity": list(map(Basis, outside)),
+            "pr_auc": [Basis(count / 2, reach=1.2) for count in positives],
+            "sensitivity": list(map(Basis, positives)),
+            "specificity": list(map(Basis, negatives)),
         }
         return {
             "accuracy": Basis(everyone),
-            "pr_auc": Basis(inside / 2, reach=1.2),
-            "f1": Basis(inside),
+            "pr_auc": Basis(positives / 2, reach=1.2),
+            "f1": Basis(positives),
             "precision": Basis(called),
-            **self.own_bases(inside, rarer, everyone),
+            **self.own_bases(positives, rarer, everyone),
             **self._per_class(each),
         }
 
     @abstractmethod
-    def own_bases(self, inside: Tensor, rarer: Tensor, everyone: Tensor) -> dict[str, Basis]:
+    def own_bases(self, positives: Tensor, rarer: Tensor, everyone: Tensor) -> dict[str, Basis]:
         """Those of `balanced_accuracy`, `auroc` and `mae`, from the patients in each class and on its rarer side."""
 
     def chance(self, targets: Tensor) -> Scores:
@@ -131,14 +125,15 @@ class Classification(Task):
         patterns, counts = truth.nan_to_num().unique(dim=0, return_counts=True)
         prevalence = truth.nanmean(0)
         present = prevalence[prevalence > 0]
-        each = [torch.full_like(prevalence, 0.5), prevalence, prevalence, 1 - prevalence]
+        half = torch.full_like(prevalence, 0.5)
+        each = {"auroc": half, "pr_auc": prevalence, "sensitivity": prevalence, "specificity": 1 - prevalence}
         chance = {
             "accuracy": ((truth - patterns[counts.argmax()]).abs().nansum(1) == 0).double().mean(),
             "balanced_accuracy": self.balanced_accuracy(present, 1 - present).mean(),
             "auroc": 0.5,
             **dict.fromkeys(("pr_auc", "f1", "precision"), present.mean()),
             "mae": (truth - self.called(prevalence[None]).double()).abs().nanmean(),
-            **self._per_class(dict(zip(PER_CLASS, each, strict=True))),
+            **self._per_class(each),
         }
         return {name: float(value) for name, value in chance.items()}
 

@@ -68,10 +68,10 @@ class MultiClass(Classification):
     def relevance(self, items: pd.DataFrame) -> Tensor:
         return torch.tensor(pd.factorize(items["label"].to_numpy(object))[0])
 
-    def own_bases(self, inside: Tensor, rarer: Tensor, everyone: Tensor) -> dict[str, Basis]:
+    def own_bases(self, positives: Tensor, rarer: Tensor, everyone: Tensor) -> dict[str, Basis]:
         return {
-            "balanced_accuracy": Basis(inside),
+            "balanced_accuracy": Basis(positives),
             # Two classes' areas are one and the same, so together they have no more patients than either.
-            "auroc": Basis(rarer / 2 if inside.count_nonzero() == 2 else rarer),
+            "auroc": Basis(rarer / 2 if positives.count_nonzero() == 2 else rarer),
             "mae": Basis(everyone, most=min(1, 2 / self.outputs)),
         }

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from medkin.console import listing
-from medkin.tasks.classification import PER_CLASS, Classification
+from medkin.tasks.classification import Classification
 from medkin.tasks.statistics import Basis
 from medkin.tasks.task import NONE, Head, Loss
 
@@ -89,7 +89,7 @@ class MultiLabel(Classification):
 
     @property
     def reported(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("auroc", "pr_auc", "f1", "balanced_accuracy", *(f"{PER_CLASS[0]}/{name}" for name in self.classes))
+        return ("auroc", "pr_auc", "f1", "balanced_accuracy", *(f"auroc/{name}" for name in self.classes))
 
     def for_items(self, items: pd.DataFrame) -> Self:
         return self if self.classes else replace(self, classes=self._names(items))
@@ -148,5 +148,5 @@ class MultiLabel(Classification):
     def balanced_accuracy(self, sensitivity: Tensor, specificity: Tensor) -> Tensor:
         return (sensitivity + specificity) / 2
 
-    def own_bases(self, inside: Tensor, rarer: Tensor, everyone: Tensor) -> dict[str, Basis]:
+    def own_bases(self, positives: Tensor, rarer: Tensor, everyone: Tensor) -> dict[str, Basis]:
         return {"balanced_accuracy": Basis(rarer), "auroc": Basis(rarer / 2), "mae": Basis(everyone)}
