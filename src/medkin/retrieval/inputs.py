@@ -80,11 +80,6 @@ def is_multilabel(labels: Tensor) -> bool:
     return labels.ndim == 2
 
 
-def is_labelled(labels: Tensor) -> Tensor:
-    """Bool (N,): whether each item has any label."""
-    return labels.any(1) if is_multilabel(labels) else labels >= 0
-
-
 def labels_of(queries: Embedded, gallery: Embedded) -> tuple[Tensor, Tensor]:
     if queries.labels is None or gallery.labels is None:
         raise UserError("Retrieval cannot be scored without labels: give them for the queries and the gallery.")

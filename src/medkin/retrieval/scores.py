@@ -8,15 +8,7 @@ from torch import Tensor
 from medkin.retrieval.arrays import Array, as_tensor
 from medkin.retrieval.eligible import eligible_counts
 from medkin.retrieval.hits import TILE, spans
-from medkin.retrieval.inputs import (
-    Embedded,
-    checked,
-    is_labelled,
-    is_multilabel,
-    labels_of,
-    require_count,
-    require_finite,
-)
+from medkin.retrieval.inputs import Embedded, checked, is_multilabel, labels_of, require_count, require_finite
 from medkin.retrieval.ranking import Ranking
 
 
@@ -73,6 +65,11 @@ def summed_discounts(depths: Tensor) -> Tensor:
     discounts = _discounts(int(depths.max()) if depths.numel() else 0, depths.device)
     # On CUDA, a cumulative sum of floats is not deterministic.
     return torch.cat([discounts.new_zeros(1), discounts]).cpu().cumsum(0).to(depths.device)[depths.long()]
+
+
+def is_labelled(labels: Tensor) -> Tensor:
+    """Bool (N,): whether each item has any label."""
+    return labels.any(1) if is_multilabel(labels) else labels >= 0
 
 
 def nan_if_unlabelled(scores: dict[str, Tensor], labels: Tensor) -> dict[str, Tensor]:

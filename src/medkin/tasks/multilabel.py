@@ -19,7 +19,12 @@ from medkin.tasks.statistics import Basis
 from medkin.tasks.task import NONE, Head, Loss
 
 BAR, UNKNOWN = "|", "?"
+NAME_RULE = f"cannot be one of several labels, which may not hold {BAR}, start with {UNKNOWN} or be {NONE}"
 THRESHOLD = 0.5
+
+
+def is_label_name(name: str) -> bool:
+    return BAR not in name and not name.startswith(UNKNOWN) and name not in ("", NONE)
 
 
 def join_labels(present: Iterable[str], unknown: Iterable[str] = ()) -> str:

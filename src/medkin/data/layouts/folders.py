@@ -21,8 +21,6 @@ _MASK_FILE = re.compile(
     r"(?:^|[ ._-])(?:masks?|seg|segm|segmentation|gt)(?:[ _-]?\d{1,2})?$|^(?:mask|segmentation)[ _-]?\d|^mask[ _-]",
     re.I,
 )
-_MASK_WORD = re.compile(r"(?:^|[ ._-])(?:masks?|segmentation|segm?|gt)(?![a-z])", re.I)
-_IMAGE_WORD = re.compile(r"(?:^|[ ._-])(?:image|img|volume)(?![a-z])", re.I)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
@@ -46,22 +44,6 @@ def is_mask_folder(name: str) -> bool:
 
 def is_mask_file(name: str) -> bool:
     return bool(_MASK_FILE.search(stem(name)))
-
-
-def mask_word(name: str) -> str:
-    """The part of a file's name that suggests a mask, such as `_seg`, or the empty string."""
-    words = _MASK_WORD.findall(stem(name)) if is_mask_file(name) else []
-    return words[-1] if words else ""
-
-
-def image_stems(name: str) -> list[str]:
-    """A file's stem, then what an image and its mask have in common: `x` for `x_mask_2`, `mask_x` and `image_x`."""
-    own = stem(name).lower()
-    words = list((_MASK_WORD if is_mask_file(name) else _IMAGE_WORD).finditer(own))
-    if not words:
-        return [own]
-    before, after = own[: words[-1].start()], own[words[-1].end() :]
-    return [own, before, before + after] if before and after else [own, before or after.lstrip(" ._-")]
 
 
 def split_of(folders: Folders) -> str | None:

@@ -11,20 +11,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
-from medkin.data.layouts.folders import (
-    Folders,
-    image_stems,
-    is_mask_file,
-    is_mask_folder,
-    is_wrapper,
-    mask_word,
-    valid_text,
-)
+from medkin.data.layouts.folders import Folders, is_mask_file, is_mask_folder, is_wrapper, valid_text
 from medkin.data.layouts.mask_content import Content, content_of
 from medkin.data.layouts.selection import glob_expression
 from medkin.data.layouts.walk import File
 from medkin.errors import UserError
 from medkin.io.formats import stem
+
+_MASK_WORD = re.compile(r"(?:^|[ ._-])(?:masks?|segmentation|segm?|gt)(?![a-z])", re.I)
+_IMAGE_WORD = re.compile(r"(?:^|[ ._-])(?:image|img|volume)(?![a-z])", re.I)
 
 
 def find_masks(files: list[File], cases: list[File], excluded: list[str]) -> set[File]:
@@ -57,6 +52,22 @@ def find_masks(files: list[File], cases: list[File], excluded: list[str]) -> set
     if doubtful:
         raise UserError(_doubt_message(doubtful, masks, files, excluded))
     return masks
+
+
+def mask_word(name: str) -> str:
+    """The part of a file's name that suggests a mask, such as `_seg`, or the empty string."""
+    words = _MASK_WORD.findall(stem(name)) if is_mask_file(name) else []
+    return words[-1] if words else ""
+
+
+def image_stems(name: str) -> list[str]:
+    """A file's stem, then what an image and its mask have in common: `x` for `x_mask_2`, `mask_x` and `image_x`."""
+    own = stem(name).lower()
+    words = list((_MASK_WORD if is_mask_file(name) else _IMAGE_WORD).finditer(own))
+    if not words:
+        return [own]
+    before, after = own[: words[-1].start()], own[words[-1].end() :]
+    return [own, before, before + after] if before and after else [own, before or after.lstrip(" ._-")]
 
 
 def _mask_folder(place: Folders) -> Folders:

@@ -10,14 +10,9 @@ from medkin.data.tables.cells import BadCell, class_key, is_missing, short_numbe
 from medkin.data.tables.column import Column, Values, gather
 from medkin.data.tables.label_map import LabelMap, label_key
 from medkin.errors import UserError
-from medkin.tasks.multilabel import BAR, NONE, UNKNOWN, join_labels
+from medkin.tasks.multilabel import BAR, NAME_RULE, NONE, UNKNOWN, is_label_name, join_labels
 
 FLAGS = {"1": "yes", "true": "yes", "yes": "yes", "0": "no", "false": "no", "no": "no"}
-NAME_RULE = f"cannot be one of several labels, which may not hold {BAR}, start with {UNKNOWN} or be {NONE}"
-
-
-def is_label_name(name: str) -> bool:
-    return BAR not in name and not name.startswith(UNKNOWN) and name not in ("", NONE)
 
 
 @lru_cache

@@ -12,23 +12,14 @@ from medkin.data.options import DataOptions
 from medkin.data.tables.cells import class_key, is_missing, numeric_cells, read_number, short_number, usual_spellings
 from medkin.data.tables.column import Column, gather
 from medkin.data.tables.label_map import LabelMap
-from medkin.data.tables.several_labels import (
-    NAME_RULE,
-    bar_parts,
-    blank_notes,
-    comma_lists,
-    is_label_name,
-    is_one_hot,
-    read_flags,
-    read_lists,
-)
+from medkin.data.tables.several_labels import bar_parts, blank_notes, comma_lists, is_one_hot, read_flags, read_lists
 from medkin.data.tables.table import Table, normalise_header
 from medkin.data.tables.table_set import TableSet, header_aliases, usual_header
 from medkin.errors import UserError
 from medkin.io.source import Source
 from medkin.tasks import Task, task_class
 from medkin.tasks.multiclass import MultiClass
-from medkin.tasks.multilabel import BAR, NONE, MultiLabel, join_labels, split_labels
+from medkin.tasks.multilabel import BAR, NAME_RULE, NONE, MultiLabel, is_label_name, join_labels, split_labels
 from medkin.tasks.regression import Regression
 
 SURVIVAL = "survival"
