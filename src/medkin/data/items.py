@@ -52,9 +52,8 @@ def shared_channels(items: pd.DataFrame) -> Channels:
 
 def require_channels(own: Channels, wanted: Channels, name: object) -> None:
     """Refuse an item that a model of the `wanted` channels cannot read. Channels with no names fit by their number."""
-    unnamed = (
-        channel_names(len(own)) in (own, wanted) and len(own) == len(wanted) and not is_picture(channel_names(len(own)))
-    )
+    by_number = channel_names(len(own))
+    unnamed = by_number in (own, wanted) and len(own) == len(wanted) and not is_picture(by_number)
     if not (own == wanted or unnamed or (is_picture(own) and is_picture(wanted))):
         raise UserError(
             f"{name} has the channels {', '.join(own)}, but the model's images have {', '.join(wanted)}. "

@@ -61,9 +61,8 @@ class Inputs:
             if "key" in items:
                 self.cached[name] = self.cache(model, name, options)
             else:
-                self.held[name] = torch.from_numpy(
-                    np.concatenate(list(self.extract(model, name, np.arange(len(items)))))
-                )
+                parts = list(self.extract(model, name, np.arange(len(items))))
+                self.held[name] = torch.from_numpy(np.concatenate(parts))
 
     def extract(self, model: Model, name: str, rows: np.ndarray) -> Iterator[np.ndarray]:
         @torch.no_grad()

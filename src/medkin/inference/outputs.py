@@ -27,9 +27,7 @@ def group_means(values: Tensor, groups: Tensor) -> Tensor:
 
 @dataclass
 class Outputs:
-    """Row for row with `items`, which has at least `id`, `case`, `label`, `value` and `patient`.
-
-    It may add `copy`, which copies of one picture share, and `group`, which the patients that copies tie share.
+    """Row for row with `items`, which has `id`, `case`, `label`, `value`, `patient`, and may have `copy` and `group`.
 
     Attributes:
         embeddings: (N, D).

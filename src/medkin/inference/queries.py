@@ -43,10 +43,8 @@ class BranchStream:
         model, batch, self.waiting = self.model, self.waiting[: self.batch_size], self.waiting[self.batch_size :]
         pixels, masks = (torch.from_numpy(np.stack(part)).to(model.device) for part in zip(*batch, strict=True))
         with float32_inference(model):
-            images = to_float(pixels)
-            fixed = {
-                name: model.extract(name, images, masks if model.recipe.masked else None) for name in model.extractors()
-            }
+            images, region = to_float(pixels), masks if model.recipe.masked else None
+            fixed = {name: model.extract(name, images, region) for name in model.extractors()}
             self.done.append({name: values.cpu() for name, values in model.branches(images, fixed).items()})
 
     def features(self, rows: list[int]) -> Features:

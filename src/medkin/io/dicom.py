@@ -53,7 +53,8 @@ def read_dicom(paths: Sequence[Path], window: bool, by_position: bool = True) ->
     middle = frames[len(frames) // 2]
     dataset, raw = middle[0], np.ascontiguousarray(np.stack(raws))
     digests = [xxh3_64_hexdigest(frame.data) for frame in raw]
-    if dataset.get("PhotometricInterpretation") == "PALETTE COLOR":
+    photometric = dataset.get("PhotometricInterpretation")
+    if photometric == "PALETTE COLOR":
         colour = pixels.apply_color_lut(raw[..., 0], dataset)[..., :3]
         return Stored(colour, white_level(colour), 1, affine=affine, frames=digests)
     if raw.shape[-1] == 3:
@@ -67,9 +68,7 @@ def read_dicom(paths: Sequence[Path], window: bool, by_position: bool = True) ->
         values, white = np.stack(rescaled), None
     if window:
         values, white = _window(*middle, values) or (values, white)
-    inverted = (
-        dataset.get("PhotometricInterpretation") == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
-    )
+    inverted = photometric == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
     return Stored(values, white, 1, inverted, padding, affine, digests)
 
 

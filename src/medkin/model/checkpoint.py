@@ -111,11 +111,8 @@ def read_contents(path: str | Path, plugins: Collection[str] = ()) -> dict[str, 
     """The file's values, loaded weights-only and checked before anything that they name is imported."""
     path = Path(path).expanduser()
     if not path.is_file():
-        remedy = (
-            f"Did you mean {path / 'best.ckpt'}?"
-            if (path / "best.ckpt").is_file()
-            else "Give a .ckpt that `fit` wrote."
-        )
+        best = path / "best.ckpt"
+        remedy = f"Did you mean {best}?" if best.is_file() else "Give a .ckpt that `fit` wrote."
         raise UserError(f"There is no checkpoint file at {path}. {remedy}")
     try:
         contents = torch.load(path, map_location="cpu", weights_only=True)

@@ -59,11 +59,8 @@ class Recipe:
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {
-            "ranking": self.ranking.to_dict(),
-            "channels": list(self.channels),
-            "task": self.task.to_dict(),
-        }
+        ranking, task = self.ranking.to_dict(), self.task.to_dict()
+        return vars(self) | {"ranking": ranking, "channels": list(self.channels), "task": task}
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Recipe":

@@ -38,12 +38,10 @@ class Forest(Fitted):
         from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
         options = {"n_estimators": self.trees, "random_state": self.seed, "n_jobs": torch.get_num_threads()}
-        regression = labels.dtype.kind == "f"
-        forest = (
-            RandomForestRegressor(**options)
-            if regression
-            else RandomForestClassifier(class_weight="balanced", **options)
-        )
+        if labels.dtype.kind == "f":
+            forest = RandomForestRegressor(**options)
+        else:
+            forest = RandomForestClassifier(class_weight="balanced", **options)
         return forest.fit(inputs, labels).estimators_, forest.feature_importances_
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:

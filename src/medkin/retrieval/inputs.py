@@ -28,10 +28,8 @@ class Embedded(NamedTuple):
         return Embedded(self.embeddings[rows], *(None if codes is None else codes[rows] for codes in self[1:]))
 
     def to(self, device: torch.device | str) -> "Embedded":
-        items = _tensors(self, "items")
-        return Embedded(
-            items.embeddings.to(device), *(None if codes is None else codes.to(device) for codes in items[1:])
-        )
+        embeddings, *others = _tensors(self, "items")
+        return Embedded(embeddings.to(device), *(None if codes is None else codes.to(device) for codes in others))
 
 
 def checked(queries: Embedded, gallery: Embedded) -> tuple[Embedded, Embedded]:

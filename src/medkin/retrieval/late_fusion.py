@@ -32,7 +32,5 @@ def fit_blocks(training: Embedded, widths: Sequence[int], k: int = 5) -> tuple[B
             precision = score_queries(Ranking("euclidean"), queries, gallery, (k,))[f"precision@{k}"]
             precisions[block] = float(precision.nanmean())
     weights = precisions if precisions.sum() > 0 else torch.ones_like(precisions)
-    return tuple(
-        Block(int(width), weight, mean, std)
-        for width, weight, (mean, std) in zip(widths, (weights / weights.sum()).tolist(), statistics, strict=True)
-    )
+    blocks = zip(widths, (weights / weights.sum()).tolist(), statistics, strict=True)
+    return tuple(Block(int(width), weight, mean, std) for width, weight, (mean, std) in blocks)

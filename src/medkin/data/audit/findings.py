@@ -12,10 +12,7 @@ NO_SPLIT, NO_LABEL = "unassigned", "(no label)"
 
 
 def audit(items: pd.DataFrame, task: Task) -> dict[str, Any]:
-    """The findings, as plain JSON values.
-
-    `items` has the columns id, source, label, patient, split, pixels, copy, format, stored_channels, width and height.
-    """
+    """The findings, as plain JSON values."""
     train, held_out = items[items["split"] == "train"], items["split"].isin(["val", "test"])
     same_pixels = items["pixels"].isin(train["pixels"])
     same_patient = items["patient"].notna() & items["patient"].isin(train["patient"])

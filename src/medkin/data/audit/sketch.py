@@ -81,13 +81,11 @@ def are_copies(one: np.ndarray, other: np.ndarray, within: Tolerance) -> np.ndar
     """Whether each pair of rows of `directions` shows one picture."""
     difference = _unit(one / FREQUENCY) - _unit(other / FREQUENCY)
     gaps = np.abs(_inverse_transform(difference)) * SIDE**2
+    details = _inverse_transform(one * FREQUENCY), _inverse_transform(other * FREQUENCY)
     return (
         ((one * other).sum(1) >= within.cosine)
         & (_sign_agreement(one, other) >= within.term_signs)
-        & (
-            _sign_agreement(_inverse_transform(one * FREQUENCY), _inverse_transform(other * FREQUENCY))
-            >= within.detail_signs
-        )
+        & (_sign_agreement(*details) >= within.detail_signs)
         & (np.linalg.norm(difference[:, FREQUENCY <= COARSE], axis=1) <= within.shading)
         & (gaps.max(1) <= np.maximum(SPOT, within.spot * np.sqrt(np.square(gaps).mean(1))))
     )

@@ -55,8 +55,7 @@ def classes_of(places: Collection[Folders]) -> dict[Folders, str | None]:
     """Each place's class: its outermost folder that is no split, no wrapper, and not one that holds all the others."""
     names = {place: [name for name in place if not _SPLIT.fullmatch(name) and not is_wrapper(name)] for place in places}
     depth = 0
-    while len({own[depth] for own in names.values() if own[depth:]}) == 1 and any(
-        own[depth + 1 :] for own in names.values()
-    ):
+    deepest = max(map(len, names.values()), default=0)
+    while depth + 1 < deepest and len({own[depth] for own in names.values() if own[depth:]}) == 1:
         depth += 1
     return {place: own[depth] if own[depth:] else None for place, own in names.items()}

@@ -99,7 +99,6 @@ def _scan_folder(
 
 
 def _sources_in_folder(place: Folders, files: list[File], found: Scan) -> Iterator[Source]:
-    """The sources in one folder."""
     for file in files:
         if file.type != "dicom":
             yield Source(file.relative, "volume" if file.type == "nifti" else "picture", file.path, ((file.path,),))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from medkin.console import listing
+from medkin.data.items import COLUMN_PREFIX
 from medkin.data.layouts.folders import split_of
 from medkin.data.options import DataOptions
 from medkin.data.patients import patient_notes, patients_by_pattern
@@ -23,13 +24,9 @@ from medkin.tasks import Task
 
 @dataclass
 class Labelling:
-    """Items with their annotations.
+    """`items` have gained `label`, `value`, `patient`, `split`, `has_row` and the input columns.
 
-    Attributes:
-        items: The given columns, and `label`, `value`, `patient`, `split`, `column:<name>` for each input column,
-            and `has_row`, which is false where there are tables and none names the item.
-        per_case: Whether the target labels whole volumes, not their slices.
-        notes: What the user should know, a line each.
+    The other fields are as in a `Catalogue`.
     """
 
     items: pd.DataFrame
@@ -103,7 +100,7 @@ class Annotations:
             value=truth.astype(float) if task.column == "value" else np.nan,
             patient=look_up(self._patients, self._file_patients),
             split=splits.where(splits != EXCLUDED, None),
-            **{f"column:{name}": look_up(values) for name, values in self._inputs.items()},
+            **{COLUMN_PREFIX + name: look_up(values) for name, values in self._inputs.items()},
         )
         sliced = any(number is not None for _, number in addresses)
         per_case = sliced and not target.from_segmentation and bool(truth.groupby(items["source"]).nunique().max() <= 1)

@@ -126,11 +126,7 @@ class Candidate:
 
 
 def choose_key(candidates: list[Candidate], ignored: set[int], keys: Keys) -> Candidate | None:
-    """The column to join on, if any. A doubt is refused.
-
-    Args:
-        ignored: The columns that have another meaning, such as the masks.
-    """
+    """The column to join on, if any. A doubt is refused. `ignored` columns have another meaning, such as masks."""
     candidates = sorted(candidates, key=lambda candidate: candidate.rank, reverse=True)
     key, *others = candidates
     agreeing = []

@@ -101,12 +101,9 @@ class Keys:
 
     def match_by_header(self, role: str, cells: Iterable[str]) -> dict[str, Match]:
         """As `match`, by the names learnt under the same header, or by the known patients."""
-        links = self._links.get(role)
-        return (
-            {cell: Match(found, True) for cell in set(cells) if (found := links.get(normalise_name(cell)))}
-            if links
-            else {}
-        )
+        if not (links := self._links.get(role)):
+            return {}
+        return {cell: Match(found, True) for cell in set(cells) if (found := links.get(normalise_name(cell)))}
 
     def match_by_any_header(self, cells: Iterable[str]) -> dict[str, Match]:
         """As `match`, by any learnt names but bare numbers, since any two counters overlap."""
