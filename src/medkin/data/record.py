@@ -43,7 +43,7 @@ def options_of(recipe: Recipe) -> DataOptions:
 
 def paths_in(options: DataOptions) -> dict[str, Any]:
     def absolute(path: str | None) -> str | None:
-        return path and str(Path(path).expanduser().absolute())
+        return str(Path(path).expanduser().absolute()) if path else path
 
     paths = {name: getattr(options, name) for name in PATHS}
     tables = [absolute(table) for table in options.tables]

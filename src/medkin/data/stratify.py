@@ -30,8 +30,9 @@ def stratify(
 
     def place(group: str) -> None:
         own, costs = weights[group].items(), []
-        for label, weight in own if group in part_of else ():
-            held[part_of[group]][label] -= weight
+        if group in part_of:
+            for label, weight in own:
+                held[part_of[group]][label] -= weight
         for part, fraction in zip(held, fractions, strict=True):
             missing = growth = 0.0
             for label, weight in own:

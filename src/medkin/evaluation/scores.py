@@ -100,6 +100,6 @@ def evaluate(
 def score_model(model: Model, outputs: Outputs, final: bool = True, gallery: Outputs | None = None) -> Scores:
     """By the model's own unit and ranking. The `final` scores add the other measures, mAP and intervals."""
     if model.recipe.per_case:
-        outputs, gallery = outputs.by_case(), gallery and gallery.by_case()
+        outputs, gallery = outputs.by_case(), gallery.by_case() if gallery else None
     rankings = rankings_beside(model.ranking, LOGGED_MEASURES if final else ())
     return evaluate(outputs, model.task, rankings, final, gallery, model.device)

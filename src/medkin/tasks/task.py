@@ -152,4 +152,5 @@ class Task(ABC):
 
     def selection_score(self, scores: Scores) -> float:
         """What the choice of an epoch maximises."""
-        return scores[self.reported[0]] * (-1 if self.lower_is_better else 1)
+        score = scores[self.reported[0]]
+        return -score if self.lower_is_better else score

@@ -24,8 +24,8 @@ def stamp(source: Source) -> str:
             status = path.stat()
         except OSError:
             return digest(str(path), time.time())
-        fresh = time.time() - status.st_ctime < SETTLED_SECONDS
-        marks.append([str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, fresh and time.time()])
+        unsettled = time.time() if time.time() - status.st_ctime < SETTLED_SECONDS else False
+        marks.append([str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, unsettled])
     return digest(marks)
 
 

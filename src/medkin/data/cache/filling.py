@@ -62,10 +62,9 @@ def item_table(sources: Sequence[Source], filled: Sequence[Filled | None], last:
                 continue
             facts = json.loads(one.facts)
             path, channels = path_text(source.path), channel_names(facts["channels"], source.channels)
+            per_item = [facts[name] for name in ("slice", "source_label", "has_region", "frame")]
             for n, pixels in enumerate(facts["pixels"]):
-                number, label, has_region, frame = (
-                    facts[name] and facts[name][n] for name in ("slice", "source_label", "has_region", "frame")
-                )
+                number, label, has_region, frame = (own[n] if own else None for own in per_item)
                 name = item_id(source, number)
                 # Blank pictures are alike without being copies of each other.
                 digests = (pixels, facts["sketch"][n], frame) if pixels else (digest(name)[:24], None, None)
@@ -115,7 +114,7 @@ class Reader:
                 # Of several copies of one broken file, the fill tries only one.
                 if entry is None and source.id not in self.unreadable and self._prepare(bit_depth, i):
                     self.unreadable[source.id] = f"{source.path} changed while it was read. Run the command again."
-                yield entry and in_cache(entry, key, self.options.size, bool(source.masks))
+                yield in_cache(entry, key, self.options.size, bool(source.masks)) if entry else None
 
         return self._read(fill, list(CACHED))
 
@@ -125,7 +124,7 @@ class Reader:
         def fill(chosen: Sequence[int], bit_depth: int) -> Iterator[Filled | None]:
             results = progress(self._prepare_all(chosen, bit_depth), "Reading", len(chosen))
             for i, prepared in zip(chosen, results, strict=True):
-                yield prepared and in_memory(prepared[1], keep(self.sources[i], prepared[0]))
+                yield in_memory(prepared[1], keep(self.sources[i], prepared[0])) if prepared else None
 
         return self._read(fill, ["kept"])
 

@@ -62,8 +62,9 @@ class MaskPattern:
         images = set(images)
         found = defaultdict(list)
         for mask, owners in self._owners(images).items():
-            for image in owners if mask not in images else ():
-                found[image].append(mask)
+            if mask not in images:
+                for image in owners:
+                    found[image].append(mask)
         # A file system may ignore letter case, which its listing does not show.
         unlisted = {image: [path] for image in images - found.keys() if (path := self.path(image)) not in images}
         found.update((image, paths) for image, paths in unlisted.items() if paths[0].is_file())

@@ -114,7 +114,8 @@ def _sources_in_folder(place: Folders, files: list[File], found: Scan) -> Iterat
 def _lone_file(path: Path) -> list[Source]:
     """The case that it holds whole, or else the file as an image."""
     cases = [case for layout in LAYOUTS.values() for case in layout.find_cases(path.parent, (), [path.name], [])]
-    file = File((), path, (path.is_file() and file_type(path)) or "raster")
+    kind = file_type(path) if path.is_file() else None
+    file = File((), path, kind or "raster")
     return [case for case in cases if case.files == ((path,),)] or list(_sources_in_folder((), [file], Scan()))
 
 
@@ -147,7 +148,7 @@ def _with_valid_names(sources: list[Source]) -> Iterator[Source]:
             while id in taken:  # Another file's name may hold the very backslash.
                 id += "~"
             taken.add(id)
-        label, patient = (name and valid_text(name) for name in (source.label, source.patient))
+        label, patient = (valid_text(name) if name else name for name in (source.label, source.patient))
         aliases = tuple(map(valid_text, source.aliases))
         same = (id, label, patient, aliases) == (source.id, source.label, source.patient, source.aliases)
         yield source if same else replace(source, id=id, label=label, patient=patient, aliases=aliases)

@@ -37,8 +37,8 @@ def join(
         _check_key(table, key.position, key.matches, keys)
         joined.key, joined.matches = key.position, list(map(_within_root(key.matches, keys).get, key.cells))
         waiting.remove(search)
-        for i, role in enumerate(search.roles if waiting else ()):
-            if is_identifier(role) or i == search.named:
+        for i, role in enumerate(search.roles):
+            if waiting and (is_identifier(role) or i == search.named):
                 keys.learn(role, table.columns[i], joined.matches)
         return True
 

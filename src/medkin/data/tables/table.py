@@ -145,8 +145,9 @@ def _read_sheet(name: str, book: CalamineWorkbook, title: str, merges: bool) -> 
     rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
     # A patient's cell merged down over their scans is stored in its first row alone.
     for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
-        for row in rows[top + 1 : bottom + 1] if left <= sheet.end[1] else ():
-            row[left] = rows[top][left]
+        if left <= sheet.end[1]:
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
     return rows
 
 

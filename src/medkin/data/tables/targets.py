@@ -196,7 +196,9 @@ class TargetReader:
         several = comma_lists(labels) | {label for label in labels if BAR in label}
         if classes := self._options.classes:
             several = {label for label in several if class_key(label) in map(class_key, classes)}
-        for column in columns if several else ():
+        if not several:
+            return
+        for column in columns:
             for row, cell in column.matched():
                 if cell in several:
                     raise UserError(
