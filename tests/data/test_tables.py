@@ -73,7 +73,7 @@ def test_bad_files_are_refused_by_name(tmp_path, name, content, message):
         read_tables(str(tmp_path / name))
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_BYTES", 20), ("MAX_CELLS", 5)])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_TABLE_BYTES", 20), ("MAX_CELLS", 5)])
 def test_tables_over_the_limit_are_refused(tmp_path, monkeypatch, limit, value):
     monkeypatch.setattr(tables, limit, value)
     (tmp_path / "t.csv").write_bytes(CLEAN.encode())

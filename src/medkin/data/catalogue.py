@@ -102,7 +102,7 @@ def copy_notes(items: pd.DataFrame) -> list[str]:
 def build_catalogue(
     root: Path, found: Scan, options: DataOptions, strict: bool, device: torch.device, keep: Keep | None = None
 ) -> Catalogue:
-    """With `keep`, the sources are queries: they stay out of the cache, and none can be skipped."""
+    """With `keep`, the sources are queries: they stay out of the cache, and no message offers to skip one."""
     annotations = Annotations(options, found.sources, strict)
     reader = Reader(annotations.sources, options, device)
     items, depth = reader.into_memory(keep) if keep else reader.into_cache()

@@ -17,7 +17,7 @@ from medkin.data.cache.store import Store
 from medkin.data.catalogue import Catalogue, copy_notes, name_patients
 from medkin.data.items import CACHED
 from medkin.data.options import DataOptions
-from medkin.data.patients import REMEDY, patient_notes
+from medkin.data.patients import patient_notes
 from medkin.data.threads import in_threads
 from medkin.errors import UserError
 from medkin.io.in_memory import as_pixels
@@ -149,6 +149,6 @@ def catalogue_of_datasets(datasets: Mapping[str, Any], options: DataOptions, dev
     items = item_table(sources, filled, list(CACHED)).assign(label=None, value=np.nan, has_row=True)
     items = items.assign(patient=np.array(patients, object), split=[source.split for source in sources])
     items[task.column] = np.array(truth, items[task.column].dtype)
-    notes = [note.replace(REMEDY, "Give each sample as a dict with a `patient`.") for note in patient_notes(items)]
+    notes = patient_notes(items, "Give each sample as a dict with a `patient`.")
     items = name_patients(items)
     return Catalogue(options, items, task, notes=notes + copy_notes(items))

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medkin.data.audit.copies import candidates, find_copies, nearest, tie_patients
-from medkin.data.audit.sketch import directions, unpack
+from medkin.data.audit.copies import candidates, closest_sketches, find_copies, tie_patients
+from medkin.data.audit.sketch import directions, sketch_bytes
 from medkin.data.membership import among, as_spelled
 from medkin.data.splits import EXCLUDED
 from medkin.model.digests import split_digest
 from medkin.user import digest
 
-TEXT = ("id", "case", "pixels", "sketch", "patient", "split", "label")
+TEXT_COLUMNS = ("id", "case", "pixels", "sketch", "patient", "split", "label")
 # `inherited` marks what an earlier run saw, whose weights this one started from.
 INHERITED = "inherited"
 SEEN = ("train", "val", INHERITED)
@@ -44,7 +44,7 @@ class RunItems:
         rows = rows.assign(patient=rows["patient"].where(rows["known_patient"]))
         if not tabled:
             rows = rows.assign(label=None, value=np.nan)
-        return cls(rows.reindex(columns=[*TEXT, "value"]).astype(dict.fromkeys(TEXT, "string")))
+        return cls(rows.reindex(columns=[*TEXT_COLUMNS, "value"]).astype(dict.fromkeys(TEXT_COLUMNS, "string")))
 
     @classmethod
     def from_format_1(cls, stored: dict[str, Any]) -> "RunItems":
@@ -115,7 +115,7 @@ class RunItems:
         missing, strange = self.rows[~np.isin(self.rows.index, match)], match < 0
         suspect = np.zeros(len(items), bool)
         if len(missing):
-            places, cosines = nearest(items["sketch"][strange], missing["sketch"])
+            places, cosines = closest_sketches(items["sketch"][strange], missing["sketch"])
             suspect[strange] = (cosines >= CONVERTED_COSINE) & missing["split"].isin(SEEN).to_numpy()[places]
         return suspect
 
@@ -176,6 +176,6 @@ def look_alike(ours: pd.Series, theirs: pd.Series) -> bool:
     rows = rows[:: len(rows) // 256 + 1]
     if len(rows) < FEWEST_NAMESAKES:
         return False
-    sides = [directions(unpack(side.iloc[rows])) for side in (ours, theirs)]
+    sides = [directions(sketch_bytes(side.iloc[rows])) for side in (ours, theirs)]
     cosines = (sides[0] - sides[0].mean(0)) @ (sides[1] - sides[1].mean(0)).T
     return bool((cosines.argmax(1) == np.arange(len(rows))).sum() >= max(6, len(rows) / 4))

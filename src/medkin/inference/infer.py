@@ -15,7 +15,7 @@ from medkin.inference.outputs import Outputs
 from medkin.model.model import Model, float32_inference
 from medkin.networks.fusion import Features
 
-ROWS_AT_ONCE = 4096
+EMBEDDINGS_AT_ONCE = 4096
 
 
 def over_batches(model: Model, inputs: Inputs, job: Callable[..., Features]) -> Features:
@@ -37,7 +37,7 @@ def embed_items(model: Model, inputs: Inputs) -> Tensor:
 
 def fuse(model: Model, features: Features) -> Tensor:
     """The embeddings, on the CPU, from every branch's features."""
-    chunks = zip(*(values.split(ROWS_AT_ONCE) for values in features.values()), strict=True)
+    chunks = zip(*(values.split(EMBEDDINGS_AT_ONCE) for values in features.values()), strict=True)
     with float32_inference(model):
         parts = ({name: x.to(model.device) for name, x in zip(features, chunk, strict=True)} for chunk in chunks)
         return torch.cat([model.fusion(part).float().cpu() for part in parts])
@@ -52,7 +52,7 @@ def with_predictions(model: Model, items: pd.DataFrame, embeddings: Tensor) -> O
 
     def run(head: Callable[[Tensor], Tensor | None]) -> Tensor | None:
         with float32_inference(model):
-            parts = [head(chunk.to(model.device)) for chunk in embeddings.split(ROWS_AT_ONCE)]
+            parts = [head(chunk.to(model.device)) for chunk in embeddings.split(EMBEDDINGS_AT_ONCE)]
         return None if parts[0] is None else torch.cat([part.cpu() for part in parts if part is not None])
 
     two_heads = model.head and model.classifier and model.finished

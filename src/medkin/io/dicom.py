@@ -138,7 +138,7 @@ def _padding(dataset: Dataset, raw: np.ndarray) -> np.ndarray | None:
 
 def _rescale(dataset: Dataset, frame: int, raw: np.ndarray) -> np.ndarray:
     if tables := dataset.get("ModalityLUTSequence"):
-        table, first, _ = _table(dataset, tables[0], signed=bool(dataset.get("PixelRepresentation")))
+        table, first, _ = _lookup_table(dataset, tables[0], signed=bool(dataset.get("PixelRepresentation")))
         return table.take(raw.astype(np.int32) - first, mode="clip").astype(np.float32)
     slope = float(_tag(dataset, frame, "PixelValueTransformationSequence", "RescaleSlope") or 1)
     intercept = float(_tag(dataset, frame, "PixelValueTransformationSequence", "RescaleIntercept") or 0)
@@ -159,7 +159,7 @@ def _window(dataset: Dataset, frame: int, values: np.ndarray) -> tuple[np.ndarra
         return np.clip(shifted + width / 2, 0, white), white
     if tables:
         # The standard makes the first value signed wherever the table's input can be negative.
-        table, first, bits = _table(dataset, tables[0], signed=_lowest_input(dataset, frame) < 0)
+        table, first, bits = _lookup_table(dataset, tables[0], signed=_lowest_input(dataset, frame) < 0)
         return table.take(np.rint(values).astype(np.int32) - first, mode="clip"), max(2**bits - 1, int(table.max()))
     return None
 
@@ -171,7 +171,7 @@ def _lowest_input(dataset: Dataset, frame: int) -> float:
     return _rescale(dataset, frame, ends).min()
 
 
-def _table(dataset: Dataset, item: Dataset, signed: bool) -> tuple[np.ndarray, int, int]:
+def _lookup_table(dataset: Dataset, item: Dataset, signed: bool) -> tuple[np.ndarray, int, int]:
     """A look-up table's entries, the value that the first one maps, and their bits (PS3.3, C.11.1.1 and C.11.2.1.1)."""
     count, first, bits = item.LUTDescriptor
     # Under implicit VR nothing says whether these are signed, and pydicom goes by the stored pixels.

@@ -17,7 +17,7 @@ from medkin.model.model import Model, is_trainable
 from medkin.model.parts import class_paths, refuse_foreign
 from medkin.model.recipe import Recipe
 
-FORMAT = 2
+CHECKPOINT_FORMAT = 2
 KEY, WEIGHTS_PREFIX = "medkin", "model."
 
 
@@ -45,7 +45,7 @@ class Checkpoint:
 
     def header(self) -> dict[str, Any]:
         about = {name: getattr(self, name) for name in ("settings", "synthetic", "split_digest", "run")}
-        return {"format": FORMAT, "recipe": self.model.recipe.to_dict(), **about}
+        return {"format": CHECKPOINT_FORMAT, "recipe": self.model.recipe.to_dict(), **about}
 
     def contents(self) -> dict[str, Any]:
         weights = {WEIGHTS_PREFIX + name: tensor.cpu() for name, tensor in self.model.state_dict().items()}
@@ -100,9 +100,10 @@ def check_contents(contents: Any, plugins: Collection[str], origin: object) -> N
     header = contents.get(KEY) if isinstance(contents, dict) else None
     if not isinstance(header, dict):
         raise UserError(f"{origin} is not a medkin checkpoint. Give a best.ckpt or last.ckpt that `fit` wrote.")
-    if header.get("format") not in range(1, FORMAT + 1):
+    if header.get("format") not in range(1, CHECKPOINT_FORMAT + 1):
         raise UserError(
-            f"{origin} has format {header.get('format')}, and this medkin reads up to {FORMAT}. Upgrade medkin."
+            f"{origin} has format {header.get('format')}, and this medkin reads up to {CHECKPOINT_FORMAT}. "
+            "Upgrade medkin."
         )
     refuse_foreign(class_paths([header, contents.get("hyper_parameters")]), plugins, origin)
 

@@ -13,8 +13,8 @@ from medkin.errors import UserError, nearest
 # A part's class, alone or as {class_path, init_args, group}. medkin's own classes need no module.
 Spec = str | dict
 SPEC_KEYS = ("class_path", "init_args", "group")
-HOMES = ("medkin.features", "medkin.networks", "medkin.imaging.regions")
-OWN_MODULES = (*HOMES, "medkin.training")
+PART_MODULES = ("medkin.features", "medkin.networks", "medkin.imaging.regions")
+OWN_MODULES = (*PART_MODULES, "medkin.training")
 CLASS_KEYS = ("class_path", "backbones", "descriptors", "colour_descriptors", "region", "fusion", "classifier")
 # Only training builds these, and checks them then. Each has the module in which a bare name is looked for.
 TRAINING_PARTS = {
@@ -46,7 +46,7 @@ def import_class(class_path: str, base: type) -> type:
     return found
 
 
-def find_class(class_path: str, homes: Collection[str] = HOMES) -> tuple[str, type]:
+def find_class(class_path: str, homes: Collection[str] = PART_MODULES) -> tuple[str, type]:
     """The class and its full path."""
     module, _, name = class_path.rpartition(".")
     if module and module not in OWN_MODULES:

@@ -38,7 +38,7 @@ def needs_config(name: str) -> bool:
     return name.startswith((*HUB_PREFIXES, FOLDER_PREFIX)) and not registry_name(name)
 
 
-def read_config(name: str) -> dict[str, Any]:
+def read_hub_config(name: str) -> dict[str, Any]:
     """The `architecture`, `model_args` and `METADATA` of a repository or a folder, as plain values."""
     from timm.models import PretrainedCfg, is_model
     from timm.models._hub import download_from_hf, load_model_config_from_path

@@ -92,7 +92,7 @@ class Pretrained(nn.Module):
         """The arguments with a repository's config written out, so that building from them reads nothing."""
         name = str(init_args.get("name"))
         if not init_args.get("hub_config") and hub.needs_config(name):
-            init_args = init_args | {"name": name.rstrip("/"), "hub_config": hub.read_config(name)}
+            init_args = init_args | {"name": name.rstrip("/"), "hub_config": hub.read_hub_config(name)}
         # Recipes are compared and hashed, and stored ones may lack these two keys.
         return {key: value for key, value in init_args.items() if value or key not in ("arguments", "hub_config")}
 

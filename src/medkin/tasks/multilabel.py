@@ -20,7 +20,7 @@ from medkin.tasks.task import NONE, Head, Loss
 
 BAR, UNKNOWN = "|", "?"
 NAME_RULE = f"cannot be one of several labels, which may not hold {BAR}, start with {UNKNOWN} or be {NONE}"
-THRESHOLD = 0.5
+DECISION_THRESHOLD = 0.5
 
 
 def is_label_name(name: str) -> bool:
@@ -124,7 +124,7 @@ class MultiLabel(Classification):
         return targets
 
     def called(self, probabilities: Tensor) -> Tensor:
-        return probabilities > THRESHOLD
+        return probabilities > DECISION_THRESHOLD
 
     def memberships(self, items: pd.DataFrame) -> pd.Series:
         labels = items["label"].dropna().astype(object)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from medkin.data.audit.sketch import FREQUENCY, LOOSE, STRICT, are_copies, directions, unpack
+from medkin.data.audit.sketch import FREQUENCY, LOOSE, STRICT, are_copies, directions, sketch_bytes
 
 # Up to ALL_PAIRS pictures are all compared. More are sorted by each of several hashes, and compared in blocks.
 ALL_PAIRS, HASHES, BITS, BLOCK = 4096, 8, 24, 256
@@ -25,7 +25,8 @@ def find_copies(items: pd.DataFrame, out_of: int = 0) -> pd.Series:
     indices, digests = pd.factorize(items["pixels"], sort=True)
     firsts = items.iloc[np.unique(indices, return_index=True)[1]]
     sketched = np.flatnonzero(firsts["sketch"].notna())
-    one, other, distances = _alike(unpack(firsts["sketch"].iloc[sketched]), pd.factorize(firsts["case"])[0][sketched])
+    cases = pd.factorize(firsts["case"])[0][sketched]
+    one, other, distances = _alike(sketch_bytes(firsts["sketch"].iloc[sketched]), cases)
     one, other = sketched[one], sketched[other]
     most = np.clip(MOST_VERSIONS_FRACTION * (out_of or len(digests)), FEW, MOST_VERSIONS)
     limit = 1 - STRICT.cosine
@@ -56,19 +57,20 @@ def candidates(among: pd.Series, sketches: pd.Series) -> np.ndarray:
     """Which sketches of `among` could be copies of any of `sketches`: a quick sieve where those are few."""
     if len(sketches) > ALL_PAIRS:
         return np.ones(len(among), bool)
-    return nearest(among, sketches)[1] >= LOOSE.cosine
+    return closest_sketches(among, sketches)[1] >= LOOSE.cosine
 
 
-def nearest(sketches: pd.Series, others: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def closest_sketches(sketches: pd.Series, others: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """For each sketch, the place of the closest of the others, and their cosine. A flat picture's is 0."""
     indices, cosines = np.zeros(len(sketches), int), np.zeros(len(sketches))
     asked, known = np.flatnonzero(sketches.notna()), np.flatnonzero(others.notna())
     if len(known):
-        theirs = directions(unpack(others.dropna()))
+        theirs = directions(sketch_bytes(others.dropna()))
         step = max(1, min(ALL_PAIRS, ALL_PAIRS**2 // len(known)))
         present = sketches.dropna()
         for start in range(0, len(asked), step):
-            rows, tile = asked[start : start + step], directions(unpack(present.iloc[start : start + step])) @ theirs.T
+            rows = asked[start : start + step]
+            tile = directions(sketch_bytes(present.iloc[start : start + step])) @ theirs.T
             indices[rows], cosines[rows] = known[tile.argmax(1)], tile.max(1)
     return indices, cosines
 
@@ -87,7 +89,7 @@ def _component_minima(count: int, one: np.ndarray, other: np.ndarray) -> np.ndar
 def _alike(packed: np.ndarray, cases: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Pairs of copies, and 1 − their cosine. Each row tries only its closest earlier row, which bounds the work."""
     pairs = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
-    for rows in _blocks(packed):
+    for rows in _hash_buckets(packed):
         vectors = directions(packed[rows])
         cosines = (vectors @ vectors.T) * (cases[rows, None] != cases[rows])
         closest = np.tril(cosines).argmax(1)
@@ -103,10 +105,11 @@ def _alike(packed: np.ndarray, cases: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return one, other, distances
 
 
-def _blocks(packed: np.ndarray) -> Iterator[np.ndarray]:
+def _hash_buckets(packed: np.ndarray) -> Iterator[np.ndarray]:
     count = len(packed)
     if count <= ALL_PAIRS:
-        yield from [np.arange(count)] if count else []
+        if count:
+            yield np.arange(count)
         return
     planes = np.random.default_rng(0).standard_normal((len(FREQUENCY), HASHES * BITS), np.float32)
     # Scans of one organ all point the same way, so planes through the origin would not part them.

@@ -6,7 +6,7 @@ from scipy.stats import binom
 from medkin.console import listing
 from medkin.tasks import Task
 
-CHANNELS = {1: "grey", 2: "grey-and-alpha", 3: "RGB", 4: "four-channel"}
+CHANNEL_WORDS = {1: "grey", 2: "grey-and-alpha", 3: "RGB", 4: "four-channel"}
 CHANCE = 0.01  # A finding must be less likely than this where the property says nothing.
 MIN_FRACTION = 0.02  # Of a class's files, for a value that only this class has.
 MIN_LIFT = 0.25  # Of the way from chance to a perfect score.
@@ -21,7 +21,7 @@ def find_shortcuts(items: pd.DataFrame, task: Task) -> list[str]:
     properties = {
         "file format": files["format"].str.upper(),
         "image size": files["width"].astype(str) + "×" + files["height"].astype(str),
-        "channel count": files["stored_channels"].map(lambda count: CHANNELS.get(count, f"{count}-channel")),
+        "channel count": files["stored_channels"].map(lambda count: CHANNEL_WORDS.get(count, f"{count}-channel")),
     }
     sentences = []
     for name, values in properties.items():

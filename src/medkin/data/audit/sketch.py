@@ -13,9 +13,9 @@ from medkin.imaging.grey import to_grey
 
 # The lowest terms of the cosine transform. Each is weighted by its frequency, so that detail counts for more than the
 # outline that all scans of one organ share.
-SIDE = 16
-FREQUENCY = np.hypot(*np.indices((SIDE, SIDE), np.float32)).ravel()[1:]
-FLAT = 1e-6
+DCT_SIZE = 16
+FREQUENCY = np.hypot(*np.indices((DCT_SIZE, DCT_SIZE), np.float32)).ravel()[1:]
+LEAST_PEAK = 1e-6
 
 # Terms up to this frequency are the shading. A difference under SPOT standard deviations is never taken for a lesion.
 COARSE, SPOT = 4, 0.25
@@ -46,8 +46,8 @@ STRICT, LOOSE = Tolerance(0.975, 0.88, 0.85, 0.07, 5), Tolerance(0.93, 0.65, 0.7
 
 @lru_cache(256)
 def dct_rows(length: int) -> Tensor:
-    """(SIDE, length): the first rows of the cosine transform, scaled so that a term does not depend on the length."""
-    order = torch.arange(SIDE)[:, None]
+    """(DCT_SIZE, length): the first rows of the cosine transform, scaled so that no term depends on the length."""
+    order = torch.arange(DCT_SIZE)[:, None]
     rows = torch.cos(torch.pi * order * (torch.arange(length) + 0.5) / length) * (order < length) / length
     return torch.where(order == 0, 1, 2**0.5) * rows
 
@@ -58,15 +58,15 @@ def sketch(pictures: Tensor) -> list[str | None]:
     terms = (dct_rows(grey.shape[1]) @ grey @ dct_rows(grey.shape[2]).T).flatten(1)[:, 1:].numpy() * FREQUENCY
     peaks = np.abs(terms).max(1, keepdims=True)
     # Square roots give the small terms their share of a byte.
-    packed = np.rint(127 * np.sign(terms) * np.sqrt(np.abs(terms) / peaks.clip(FLAT))).astype(np.int8)
+    packed = np.rint(127 * np.sign(terms) * np.sqrt(np.abs(terms) / peaks.clip(LEAST_PEAK))).astype(np.int8)
     size = (grey.shape[1] % 4096 * 4096 + grey.shape[2] % 4096).to_bytes(3)
     return [
-        base64.b64encode(row.tobytes() + size).decode() if peak > FLAT else None
+        base64.b64encode(row.tobytes() + size).decode() if peak > LEAST_PEAK else None
         for row, peak in zip(packed, peaks, strict=True)
     ]
 
 
-def unpack(sketches: pd.Series) -> np.ndarray:
+def sketch_bytes(sketches: pd.Series) -> np.ndarray:
     """int8 (N, 258), of which the last 3 are the size."""
     return np.frombuffer(base64.b64decode("".join(sketches.tolist())), np.int8).reshape(-1, len(FREQUENCY) + 3)
 
@@ -80,7 +80,7 @@ def directions(packed: np.ndarray) -> np.ndarray:
 def are_copies(one: np.ndarray, other: np.ndarray, within: Tolerance) -> np.ndarray:
     """Whether each pair of rows of `directions` shows one picture."""
     difference = _unit(one / FREQUENCY) - _unit(other / FREQUENCY)
-    gaps = np.abs(_inverse_transform(difference)) * SIDE**2
+    gaps = np.abs(_inverse_transform(difference)) * DCT_SIZE**2
     details = _inverse_transform(one * FREQUENCY), _inverse_transform(other * FREQUENCY)
     return (
         ((one * other).sum(1) >= within.cosine)
@@ -96,12 +96,12 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def _inverse_transform(terms: np.ndarray) -> np.ndarray:
-    """The flattened SIDE × SIDE pictures that have these terms."""
-    rows = dct_rows(SIDE).numpy()
+    """The flattened DCT_SIZE × DCT_SIZE pictures that have these terms."""
+    rows = dct_rows(DCT_SIZE).numpy()
     return terms @ np.kron(rows, rows)[1:]
 
 
 def _sign_agreement(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """The cosine of the signs. A value under a twentieth of the usual size has too little sign to count fully."""
-    signs = [_unit(side / (np.abs(side) + 0.05 / SIDE)) for side in (_unit(one), _unit(other))]
+    signs = [_unit(side / (np.abs(side) + 0.05 / DCT_SIZE)) for side in (_unit(one), _unit(other))]
     return (signs[0] * signs[1]).sum(1)

@@ -12,7 +12,7 @@ from medkin.data.options import DataOptions
 from medkin.data.patients import patient_notes, patients_by_pattern
 from medkin.data.splits import EXCLUDED
 from medkin.data.tables.cells import BadCell, is_missing, numeric_cells, read_number, spelling, usual_spellings
-from medkin.data.tables.column import Address, Column, Values, gather
+from medkin.data.tables.column import Address, Column, Values, read_values
 from medkin.data.tables.masks import with_table_masks
 from medkin.data.tables.table import Table
 from medkin.data.tables.table_set import TableSet, usual_header
@@ -59,10 +59,10 @@ class Annotations:
         self._notes += self._tables.notes
         self._target = TargetReader(options, self._tables, self._notes, self._report_missing).read(sources, strict)
         self._patient_columns = self._columns("patient_column", *self._tables.patient_headers)
-        patients = gather(self._patient_columns)
+        patients = read_values(self._patient_columns)
         usual = usual_spellings(patients.values(), "Patient ids", self._notes)
         self._patients = {address: usual[patient] for address, patient in patients.items()}
-        self._splits = gather(self._columns("split_column", options.split_column or "split"), _read_split)
+        self._splits = read_values(self._columns("split_column", options.split_column or "split"), _read_split)
         self._inputs = {name: self._input(name) for name in options.columns}
         mask_columns = self._columns("mask_column", options.mask_column or "mask")
         self.sources, self._mask_sources = with_table_masks(sources, mask_columns, options.root)
@@ -159,8 +159,8 @@ class Annotations:
         if any(column.position == column.joined.key or column in self._patient_columns for column in columns):
             raise UserError(f"--data.columns {name} identifies the patient or file, and is no input. Leave it out.")
         if any(numeric_cells(column.cells) for column in columns):
-            return gather(columns, read_number)
-        return gather(columns, lambda cell, _: None if is_missing(cell) else cell)
+            return read_values(columns, read_number)
+        return read_values(columns, lambda cell, _: None if is_missing(cell) else cell)
 
 
 def _read_split(cell: str, _: Table) -> str | None:

@@ -12,7 +12,7 @@ from medkin.spreadsheet import NUMBER
 
 # Thousands that are beyond doubt: beside a decimal mark, or set apart by spaces.
 THOUSANDS = re.compile(r"[+-]?\d{1,3}([,. '])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+|[+-]?\d{1,3}( )\d{3}(?: \d{3})*")
-SEPARATORS = re.compile(r"(?<=[^\W_])[ _-]+(?=([^\W_]))")
+WORD_GAP = re.compile(r"(?<=[^\W_])[ _-]+(?=([^\W_]))")
 MISSING = {"", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "-", "–", "—", "?", "."}
 
 
@@ -77,7 +77,7 @@ def class_key(text: str) -> str:
             return run[0]
         return " -" if run[0].endswith((" -", "_-")) and run[1].isdecimal() else " "
 
-    return SEPARATORS.sub(separator, spelling(text))
+    return WORD_GAP.sub(separator, spelling(text))
 
 
 def usual_spellings(

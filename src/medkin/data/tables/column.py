@@ -70,7 +70,7 @@ class Column:
         return f"{self.joined.table.name}, row {self.joined.table.rows[row]}, column {self.header}"
 
 
-def gather(
+def read_values(
     columns: list[Column],
     read: Callable[[str, Table], str | None] = lambda cell, _: cell,
     compared_as: Callable[[str], str] = spelling,

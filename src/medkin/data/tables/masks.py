@@ -8,7 +8,7 @@ from pathlib import Path
 
 from medkin.data.layouts.mask_pattern import files_in, first_lesion
 from medkin.data.tables.cells import BadCell, is_missing
-from medkin.data.tables.column import Column, gather
+from medkin.data.tables.column import Column, read_values
 from medkin.data.tables.table import Table
 from medkin.errors import UserError
 from medkin.io.source import Source
@@ -30,7 +30,7 @@ def with_table_masks(sources: list[Source], columns: list[Column], root: str | N
         raise BadCell("is not a file under --data.root or beside the table. Give a mask's path, or rename the column")
 
     named: dict[int, str] = {}
-    for (source, _), mask in gather(columns, read).items():
+    for (source, _), mask in read_values(columns, read).items():
         if named.setdefault(source, mask) != mask:
             raise UserError(
                 f"The slices of {sources[source].id} have different masks. Give one mask volume for them all."

@@ -7,17 +7,17 @@ from collections.abc import Collection, Iterable
 from functools import cache, lru_cache
 
 from medkin.data.tables.cells import BadCell, class_key, is_missing, short_number
-from medkin.data.tables.column import Column, Values, gather
+from medkin.data.tables.column import Column, Values, read_values
 from medkin.data.tables.label_map import LabelMap, label_key
 from medkin.errors import UserError
 from medkin.tasks.multilabel import BAR, NAME_RULE, NONE, UNKNOWN, is_label_name, join_labels
 
-FLAGS = {"1": "yes", "true": "yes", "yes": "yes", "0": "no", "false": "no", "no": "no"}
+YES_OR_NO = {"1": "yes", "true": "yes", "yes": "yes", "0": "no", "false": "no", "no": "no"}
 
 
 @lru_cache
 def _flag(cell: str) -> str | None:
-    return FLAGS.get(short_number(cell).casefold())
+    return YES_OR_NO.get(short_number(cell).casefold())
 
 
 def read_flags(columns: dict[str, list[Column]]) -> Values:
@@ -36,7 +36,7 @@ def read_flags(columns: dict[str, list[Column]]) -> Values:
 
     if name := next((name for name in columns if not is_label_name(name)), None):
         raise UserError(f"--data.target: {name!r} {NAME_RULE}. Rename the column.")
-    found = [gather(own, read) for own in columns.values()]
+    found = [read_values(own, read) for own in columns.values()]
     addresses = {address for flags in found for address in flags}
     return {at: text(*(flags.get(at) or flags.get((at[0], None)) for flags in found)) for at in addresses}
 
@@ -103,4 +103,4 @@ def read_lists(columns: list[Column], label_map: LabelMap, commas: bool) -> Valu
             raise BadCell(f"has a name that {NAME_RULE}. Rename it with --data.label_map")
         return BAR.join(sorted(names[cell])) or NONE
 
-    return gather(columns, read, label_key, blanks=True)
+    return read_values(columns, read, label_key, blanks=True)

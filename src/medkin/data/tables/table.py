@@ -15,7 +15,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 from medkin.errors import UserError
 from medkin.spreadsheet import unescape
 
-MAX_BYTES = 256 * 2**20
+MAX_TABLE_BYTES = 256 * 2**20
 MAX_CELLS = 30_000_000
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SEPARATORS = ",;\t|"
@@ -89,8 +89,8 @@ def read_tables(file: str) -> list[Table]:
 
 
 def _check_size(name: str, size: int = 0, cells: int = 0) -> None:
-    if size > MAX_BYTES or cells > MAX_CELLS:
-        limit = f"{MAX_BYTES // 2**20} MiB" if size else f"{MAX_CELLS:,} cells"
+    if size > MAX_TABLE_BYTES or cells > MAX_CELLS:
+        limit = f"{MAX_TABLE_BYTES // 2**20} MiB" if size else f"{MAX_CELLS:,} cells"
         raise UserError(f"{name} is over the limit of {limit} for a table. Keep only the rows and columns in use.")
 
 

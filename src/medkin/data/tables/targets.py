@@ -10,7 +10,7 @@ from medkin.console import listing
 from medkin.data.layouts.layout import layouts_of
 from medkin.data.options import DataOptions
 from medkin.data.tables.cells import class_key, is_missing, numeric_cells, read_number, short_number, usual_spellings
-from medkin.data.tables.column import Column, gather
+from medkin.data.tables.column import Column, read_values
 from medkin.data.tables.label_map import LabelMap
 from medkin.data.tables.several_labels import bar_parts, blank_notes, comma_lists, is_one_hot, read_flags, read_lists
 from medkin.data.tables.table import Table, normalise_header
@@ -118,7 +118,7 @@ class TargetReader:
         is_measure = header_aliases(name) or (
             usual_header(name) != "label" and any(numeric_cells(column.cells) for column in renamed)
         )
-        values = gather(renamed, lambda cell, _: None if is_measure and is_missing(cell) else cell, class_key)
+        values = read_values(renamed, lambda cell, _: None if is_measure and is_missing(cell) else cell, class_key)
         if isinstance(task, MultiClass):
             self._refuse_several_labels(set(values.values()), renamed)
         # pandas writes the classes 0 and 1 as 0.0 and 1.0 once a cell is blank, and a model must know them as the same.
@@ -189,7 +189,7 @@ class TargetReader:
                 f"Censored survival is not a death, so it gives no value ({len(censored):,} rows: "
                 f"{listing(sorted(set(censored)), 2)})."
             )
-        return gather(columns, read, class_key)
+        return read_values(columns, read, class_key)
 
     def _refuse_several_labels(self, labels: set[str], columns: list[Column]) -> None:
         """But for those that `--data.classes` leaves out."""

@@ -11,7 +11,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import register_jitable
 
-from medkin.retrieval.cpu.pairs import NORM, ROWS, describe, exact_score, exact_scores, may_pass
+from medkin.retrieval.cpu.pairs import NORM, ROWS, exact_score, exact_scores, may_pass, write_facts
 from medkin.retrieval.cpu.screen import WIDTH, screen
 from medkin.retrieval.inputs import LARGEST
 
@@ -62,7 +62,7 @@ def replace_worst(scores: Any, rows: Any, query: int, score: float, row: int) ->
 def describing(measure: int) -> Callable[..., None]:
     def kernel(queries: Queries) -> None:
         for query in range(len(queries.vectors)):
-            describe(measure, queries.vectors, query, queries.facts, queries.marks, query)
+            write_facts(measure, queries.vectors, query, queries.facts, queries.marks, query)
 
     return kernel
 
@@ -108,7 +108,7 @@ def searching_panels(measure: int) -> Callable[..., int]:
         for first in range(0, count, block):
             stop = min(first + block, count)
             for row in range(first, stop):
-                describe(measure, slab.vectors, row, work.facts, work.marks, row - first)
+                write_facts(measure, slab.vectors, row, work.facts, work.marks, row - first)
                 if not work.facts[row - first, NORM] < LARGEST:
                     return slab.first + row
             for panel in range(len(work.floors)):

@@ -136,7 +136,7 @@ def may_pass(
 
 
 @step(types.none)
-def describe(
+def write_facts(
     builder: Any, measure: Measure, vectors: KernelArray, row: Any, facts: KernelArray, marks: KernelArray, slot: Any
 ) -> None:
     """Write a vector's size and norm into `facts[slot]`, and one bit for each non-zero place into `marks[slot]`."""

@@ -21,7 +21,7 @@ from medkin.retrieval.tiles import prepared
 
 COPIED = 2**22  # Values converted or gathered at once.
 TERMS = 2**35  # Terms in one call, about a second's worth: Python sees Ctrl-C between calls.
-LONGEST = 2**16  # Past this many values, float32's error bound says too little to be of use.
+MAX_SCREENED_LENGTH = 2**16  # Past this many values, float32's error bound says too little to be of use.
 
 
 def scores(queries: Tensor, gallery: Tensor, measure: Measure) -> Tensor:
@@ -49,7 +49,7 @@ def _search(queries: Embedded, candidates: Candidates, k: int, measure: Measure,
     (count, n), gallery = queries.embeddings.shape, candidates.gallery.embeddings
     narrow = _is_narrow(queries.embeddings, gallery, measure)
     # Rounding float64 input to float32 costs a dot product little, but can wipe out a gap.
-    screened = count > WIDTH // 4 and n <= LONGEST and (narrow or measure.total == Total.PRODUCTS)
+    screened = count > WIDTH // 4 and n <= MAX_SCREENED_LENGTH and (narrow or measure.total == Total.PRODUCTS)
     kernel = compiled(searching_panels if screened else searching_pairs, measure)
     # Threads that split the gallery each fill hits from nothing; threads that split the queries each read every row.
     teams = threads if count >= WIDTH * threads and 5 * k * count > candidates.length else 1
