@@ -4,18 +4,15 @@ import atexit
 import gc
 import os
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from importlib import import_module
 from typing import Any, NoReturn
 
 from medkin.cli.usage import COMMANDS, FLAGS, SETTINGS_HELP
-from medkin.commands import BESIDE_MODEL, SECTIONS
+from medkin.commands import BESIDE_MODEL, SECTIONS, TEXT_LISTS
 from medkin.errors import UserError, nearest
 
-LISTS = (
-    *("data.table", "data.target", "data.classes", "data.columns", "data.include", "data.exclude"),
-    *("model.descriptors", "model.backbones", "model.depths", "model.augmentation"),
-)
+LISTS = TEXT_LISTS | {"model.descriptors", "model.backbones", "model.depths", "model.augmentation"}
 USUAL = ("--data.root", "--data.table", "--trainer.max_epochs", "--trainer.devices", "--model.lr")
 
 
@@ -39,16 +36,12 @@ def make_parser(required: bool = True) -> tuple[Parser, dict[str, Any]]:
     for name, command in COMMANDS.items():
         epilog = f"{SETTINGS_HELP if command.settings else ''}example:\n  python -m train {name} {command.example}"
         sub = commands.add_parser(name, help=command.summary, description=command.summary, epilog=epilog, **style)
-        for marked in command.flags:
+        for marked in command.all_flags:
             flag = marked.rstrip("!")
-            described = dict(FLAGS.get(f"{name} {flag}") or FLAGS[flag])
-            described.setdefault("help", command.output)
-            described |= {"type": boolean, "nargs": "?", "const": True} if described.get("type") is bool else {}
-            sub.add_argument(f"--{flag}", required=required and marked.endswith("!"), **described)
-        if command.settings:
-            sub.add_argument(
-                "--print_config", action="store_true", default=None, help="print the settings as YAML, and stop"
-            )
+            described: dict[str, Any] = {"help": command.output} | (FLAGS.get(f"{name} {flag}") or FLAGS[flag])
+            if described.get("type") is bool:
+                described |= {"type": boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
+            sub.add_argument(f"--{flag}", required=required and marked.endswith("!"), default=SUPPRESS, **described)
     return parser, commands.choices
 
 
@@ -81,35 +74,30 @@ def run(words: list[str]) -> int:
     if not words or words[0] in ("-h", "--help"):
         parser.print_help()
         return 0
-    if words[0] not in commands:
-        raise UserError(f"There is no command {words[0]}. {nearest(words[0], commands)}")
-    command, (others, options) = COMMANDS[words[0]], split_settings(words[1:])
-    flags = [
-        f"--{flag.rstrip('!')}" for flag in (*command.flags, "help", *(["print_config"] if command.settings else []))
-    ]
-    unknown = [
-        word.partition("=")[0] for word in others if word.startswith("--") and word.partition("=")[0] not in flags
-    ]
-    for word in unknown + [f"--{name}" for name, _ in options if not command.settings]:
-        raise UserError(
-            f"`{words[0]}` has no option {word}. {nearest(word, [*flags, *USUAL] if command.settings else flags)}"
-        )
-    arguments = {
-        name: value for name, value in vars(commands[words[0]].parse_args(others)).items() if value is not None
-    }
+    if (name := words[0]) not in commands:
+        raise UserError(f"There is no command {name}. {nearest(name, commands)}")
+    command, (others, options) = COMMANDS[name], split_settings(words[1:])
+    flags = [f"--{flag.rstrip('!')}" for flag in (*command.all_flags, "help")]
+    typed = [word.partition("=")[0] for word in others if word.startswith("--")]
+    if not command.settings:
+        typed += [f"--{key}" for key, _ in options]
+    if unknown := [flag for flag in typed if flag not in flags]:
+        offer = nearest(unknown[0], [*flags, *USUAL] if command.settings else flags)
+        raise UserError(f"`{name}` has no option {unknown[0]}. {offer}")
+    arguments = vars(commands[name].parse_args(others))
     if printing:
         from medkin.commands.print_config import print_config
 
-        given = {name: arguments[name] for name in ("config", "ckpt_path", "plugins") if name in arguments}
-        print_config(options, **given, training=words[0] in ("fit", "crossval"))
+        given = {key: arguments[key] for key in ("config", "ckpt_path", "plugins") if key in arguments}
+        print_config(options, **given, training=name in ("fit", "crossval"))
         return 0
 
     from medkin.slurm import requeue_on_signal
 
     requeue_on_signal()
-    function = getattr(import_module(f"medkin.commands.{command.module or words[0]}"), words[0])
-    result = function(**arguments, **({"options": options} if command.settings else {}))
-    return int(words[0] == "check" and result["faults"] > 0)
+    function = getattr(import_module(f"medkin.commands.{command.module or name}"), name)
+    result = function(**arguments, options=options) if command.settings else function(**arguments)
+    return 1 if name == "check" and result["faults"] else 0
 
 
 def main(words: list[str] | None = None) -> None:

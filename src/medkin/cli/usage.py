@@ -13,6 +13,10 @@ class Command(NamedTuple):
     settings: bool = True
     module: str | None = None
 
+    @property
+    def all_flags(self) -> tuple[str, ...]:
+        return (*self.flags, "print_config") if self.settings else self.flags
+
 
 BEST = "--ckpt_path checkpoints/fusion/version_0/best.ckpt"
 SCORING = ("ckpt_path!", "config", "output", "gallery", "plugins")
@@ -88,17 +92,9 @@ COMMANDS = {
 
 # Keyed by flag, or by command and flag where one command reads it in its own way.
 FLAGS: dict[str, dict[str, Any]] = {
-    "ablate": {
-        "type": bool,
-        "metavar": "BOOL",
-        "help": "also run the backbones alone and the descriptors alone (true)",
-    },
-    "append": {"type": bool, "metavar": "BOOL", "help": "add to an index, and correct its labels and paths (false)"},
-    "overwrite": {
-        "type": bool,
-        "metavar": "BOOL",
-        "help": "replace an index, dropping items that the data lacks (false)",
-    },
+    "ablate": {"type": bool, "help": "also run the backbones alone and the descriptors alone (true)"},
+    "append": {"type": bool, "help": "add to an index, and correct its labels and paths (false)"},
+    "overwrite": {"type": bool, "help": "replace an index, dropping items that the data lacks (false)"},
     "by": {"choices": ("item", "patient"), "help": "what to rank (item)"},
     "ckpt_path": {"metavar": "CKPT", "help": "a best.ckpt or last.ckpt"},
     "config": {"metavar": "NAME", "help": "a YAML file here, or one of medkin's own, such as fusion.yaml"},
@@ -107,13 +103,14 @@ FLAGS: dict[str, dict[str, Any]] = {
     "folds": {"type": int, "metavar": "N", "help": "how many folds (5)"},
     "gallery": {"choices": ("rest", "train"), "help": "what each item queries: the rest of its split, or train (rest)"},
     "predict gradcam": {"metavar": "DIR", "help": "write a Grad-CAM picture of each item in this folder"},
-    "search gradcam": {"type": bool, "metavar": "BOOL", "help": "tint the sheet where pictures resemble (false)"},
+    "search gradcam": {"type": bool, "help": "tint the sheet where pictures resemble (false)"},
     "compare index": {"nargs": "+", "help": "folders that `export` wrote"},
     "index": {"help": "a folder that `export` wrote"},
     "k": {"type": int, "help": "hits for each query (10)"},
     "measure": {"help": "rdbsm, tanimoto, cosine, jaccard, canberra, chebyshev, euclidean or pearson (the model's)"},
     "output": {"metavar": "PATH"},
     "plugins": {"nargs": "+", "metavar": "MODULE", "help": "your own modules whose classes the checkpoint may name"},
+    "print_config": {"action": "store_true", "help": "print the settings as YAML, and stop"},
     "queries": {"choices": ("held-out", "all"), "help": "all lets items that shaped the model query too (held-out)"},
     "query": {"nargs": "+", "metavar": "PATH", "help": "files, cases or folders"},
     "region": {"metavar": "NAME", "help": "OtsuRegion or MRFRegion, for items with no mask"},

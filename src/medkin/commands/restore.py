@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from medkin.commands.settings import Options, Settings, gather_options, model_class, resolve
+from medkin.commands.settings import Options, Pairs, Settings, gather_options, model_class, resolve
 from medkin.console import say
 from medkin.data.record import Record, options_of, read_record, shareable
 from medkin.errors import UserError
@@ -38,8 +38,6 @@ FOR_TRAINING = (
     *("contrastive", "flip", "start_size", "weights", *TRAINING_PARTS),
 )
 
-Pairs = list[tuple[str, Any]]
-
 
 class Restored(NamedTuple):
     checkpoint: Checkpoint
@@ -49,12 +47,7 @@ class Restored(NamedTuple):
 
 def kept_settings(settings: Settings) -> dict[str, Any]:
     trainer = {name: value for name, value in settings.trainer.items() if name in KEPT}
-    return {
-        "name": settings.name,
-        "model": settings.model,
-        "trainer": trainer,
-        "seed_everything": settings.seed_everything,
-    }
+    return {name: getattr(settings, name) for name in ("name", "model", "seed_everything")} | {"trainer": trainer}
 
 
 def data_for(recipe: Recipe, paths: dict[str, Any] | None, pairs: Pairs) -> dict[str, Any]:

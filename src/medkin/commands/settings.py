@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser, Namespace, get_loader
 
-from medkin.commands import BESIDE_MODEL, SECTIONS
+from medkin.commands import BESIDE_MODEL, SECTIONS, TEXT_LISTS
 from medkin.commands.config import find_config, read_config
 from medkin.commands.overrides import as_list, assign
 from medkin.data.options import DataOptions
@@ -20,12 +20,10 @@ from medkin.model.parts import SPEC_KEYS, TRAINING_PARTS, Spec, find_class
 
 # Dotted names and their values, as in {"data.root": "scans", "trainer.max_epochs": 5}.
 Options = Mapping[str, Any] | Iterable[tuple[str, Any]]
+Pairs = list[tuple[str, Any]]
 
-TEXTS = {f"data.{f.name}" for f in fields(DataOptions) if f.type == str | None} | {
-    "trainer.default_root_dir",
-    "model.weights",
-}
-LISTS = {"data.table", "data.target", "data.classes", "data.columns", "data.include", "data.exclude"}
+TEXTS = {f"data.{f.name}" for f in fields(DataOptions) if f.type == str | None}
+TEXTS |= {"trainer.default_root_dir", "model.weights"}
 
 
 class Dumper(yaml.SafeDumper):
@@ -78,10 +76,8 @@ def parse(owner: type, section: str, values: Mapping[str, Any]) -> Namespace:
         return parser_of(owner).parse_object(dict(values), defaults=False)
     except ArgumentError as error:
         name = next((name for name in values if f'key "{name}"' in str(error)), "*")
-        reasons = [
-            line.strip(" -") for line in str(error).splitlines() if "Expected a" in line and "NoneType" not in line
-        ]
-        cause = reasons[0].partition(". Got value")[0] if reasons else error
+        reasons = [line for line in str(error).splitlines() if "Expected a" in line and "NoneType" not in line]
+        cause = reasons[0].strip(" -").partition(". Got value")[0] if reasons else error
         raise UserError(f"--{section}.{name} cannot be {values.get(name, 'as given')}: {cause}.") from error
 
 
@@ -104,24 +100,23 @@ def read_label_map(names: Any) -> dict[str, str | None]:
 
 def read_value(key: str, value: Any) -> Any:
     """A value as it was typed or written. Names and paths stay text, even if they look like numbers."""
+    one_target = key == "data.target" and not isinstance(value, list | tuple) and not str(value).startswith("[")
+    if key in TEXTS or one_target:
+        return None if value in (None, "null") else str(value)
     try:
-        if key == "data.target" and not isinstance(value, list | tuple) and not str(value).startswith("["):
-            return None if value in (None, "null") else str(value)
-        if key.rstrip("+") in LISTS:
+        if key.rstrip("+") in TEXT_LISTS:
             texts = [yaml.load(v, yaml.BaseLoader) if str(v).startswith("[") else v for v in as_list(value)]
             return [str(text) for part in texts for text in as_list(part) if text != "null"]
         if key == "data.label_map":
             return read_label_map(yaml.load(value, yaml.BaseLoader) if isinstance(value, str) else value)
-        if key in TEXTS:
-            return None if value in (None, "null") else str(value)
         return get_loader("yaml")(value) if isinstance(value, str) else json.loads(json.dumps(value, default=str))
     except yaml.YAMLError as error:
         raise UserError(f"Cannot read --{key} {value}: {error}. Check its brackets and quotes.") from error
 
 
-def flatten(config: dict[str, Any]) -> list[tuple[str, Any]]:
+def flatten(config: dict[str, Any]) -> Pairs:
     """A config as options, one for each argument."""
-    pairs: list[tuple[str, Any]] = []
+    pairs: Pairs = []
     for section, values in config.items():
         if isinstance(values, dict):
             values = dict(values)
@@ -134,13 +129,13 @@ def flatten(config: dict[str, Any]) -> list[tuple[str, Any]]:
     return pairs
 
 
-def as_pairs(options: Options | None) -> list[tuple[str, Any]]:
+def as_pairs(options: Options | None) -> Pairs:
     return list(options.items() if isinstance(options, Mapping) else options or [])
 
 
-def gather_options(config: str | Path | None, options: Options | None) -> list[tuple[str, Any]]:
+def gather_options(config: str | Path | None, options: Options | None) -> Pairs:
     """The config's values, then the explicit ones, under their dotted names."""
-    pairs: list[tuple[str, Any]] = []
+    pairs: Pairs = []
     configured = flatten(read_config(find_config(config))) if config else []
     # A section beside the model wins over the model's own argument, wherever it stands in the file.
     configured.sort(key=lambda pair: pair[0].partition(".")[0] in BESIDE_MODEL)
@@ -151,12 +146,11 @@ def gather_options(config: str | Path | None, options: Options | None) -> list[t
             raise UserError(f"There is no option --{key}. Options start with model., data. or trainer.")
         value = read_value(key, value)
         pairs += flatten({key: value}) if key in SECTIONS and isinstance(value, dict) else [(key, value)]
-    return [
-        ("model.class_path" if key == "model" else key.replace("model.init_args.", "model."), v) for key, v in pairs
-    ]
+    pairs = [(key.replace("model.init_args.", "model."), value) for key, value in pairs]
+    return [("model.class_path" if key == "model" else key, value) for key, value in pairs]
 
 
-def resolve_model(base: dict[str, Any], pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def resolve_model(base: dict[str, Any], pairs: Pairs) -> dict[str, Any]:
     paths = [base.get("class_path"), *(value for key, value in pairs if key == "class_path")]
     if not paths[-1]:
         raise UserError("No model is named. Give --config, such as denception_brats.yaml or fusion.yaml.")
@@ -165,11 +159,8 @@ def resolve_model(base: dict[str, Any], pairs: list[tuple[str, Any]]) -> dict[st
     arguments |= {name: value for name, value in base.get("init_args", {}).items() if name in arguments}
     for key, value in pairs:
         part, _, inner = key.partition(".")
-        if (
-            part in TRAINING_PARTS
-            and inner not in ("", *SPEC_KEYS)
-            and not isinstance(arguments.get(part), Spec | list)
-        ):
+        needs_class = part in TRAINING_PARTS and inner not in ("", *SPEC_KEYS)
+        if needs_class and not isinstance(arguments.get(part), Spec | list):
             raise UserError(f"--model.{key} needs a class to belong to. Give --model.{part} CLASS before it.")
         if key != "class_path":
             arguments = assign(arguments, key.split("."), value)
@@ -181,7 +172,7 @@ def resolve_model(base: dict[str, Any], pairs: list[tuple[str, Any]]) -> dict[st
     return {"class_path": f"{home}.{found.__name__}", "init_args": plain}
 
 
-def resolve(pairs: list[tuple[str, Any]], base: Settings | None = None, needs_model: bool = False) -> Settings:
+def resolve(pairs: Pairs, base: Settings | None = None, needs_model: bool = False) -> Settings:
     """Lay the options over `base`. Lightning is imported only if a model is needed or named."""
     base = base or Settings()
     merged = base.sections()
@@ -196,7 +187,7 @@ def resolve(pairs: list[tuple[str, Any]], base: Settings | None = None, needs_mo
         raise UserError(f"--seed_everything cannot be {seed}. Give a whole number from 0.")
 
     data = merged["data"]
-    textual = TEXTS | LISTS | {"data.label_map"}
+    textual = TEXTS | TEXT_LISTS | {"data.label_map"}
     typed = parse(DataOptions, "data", {name: value for name, value in data.items() if f"data.{name}" not in textual})
     options = DataOptions(**(data | typed.as_dict()))
     options.table = [str(Path(table).expanduser().absolute()) for table in options.tables] or None
