@@ -38,9 +38,8 @@ def samples(items: pd.DataFrame, task: Task, size: int) -> list[list[Tile]]:
     rows, by_class = [], items.join(task.memberships(items).rename("class")).fillna({"class": "no label"})
     for label, members in list(by_class.groupby("class"))[:MOST_ROWS]:
         shown = members.iloc[np.unique(np.linspace(0, len(members) - 1, MOST_HITS).astype(int))]
-        rows.append(
-            [Tile(p, (name, str(label))) for p, name in zip(pictures_of(shown, size), shown["id"], strict=True)]
-        )
+        captions = [(name, str(label)) for name in shown["id"]]
+        rows.append(list(map(Tile, pictures_of(shown, size), captions)))
     return rows
 
 

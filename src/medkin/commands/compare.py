@@ -44,15 +44,13 @@ def held_out(items: pd.DataFrame) -> pd.Series:
 
 
 def section(index: Index, name: str, everything: bool) -> Section:
-    outputs, task = index.outputs(), index.task
+    outputs, task, folder = index.outputs(), index.task, index.folder
     labelled = outputs.items[task.column].notna()
     unseen = labelled & held_out(outputs.items)
     if not labelled.any():
-        raise UserError(f"{index.folder} has no labels to score. Export it with class folders or --data.table.")
+        raise UserError(f"{folder} has no labels to score. Export it with class folders or --data.table.")
     if not (everything or unseen.any()):
-        raise UserError(
-            f"{index.folder} has no labelled item that its model has not seen. Export it with a test split."
-        )
+        raise UserError(f"{folder} has no labelled item that its model has not seen. Export it with a test split.")
     slices = outputs.take(labelled if everything else unseen)
     queries, judged = (part.by_case() if index.header["per_case"] else part for part in (slices, outputs.take(unseen)))
     tables: Tables = {"map": map_table(queries, task)}
@@ -61,21 +59,17 @@ def section(index: Index, name: str, everything: bool) -> Section:
     if task.relevance(queries.items) is None:
         return Section(name, tables, None)
     tables = retrieval_tables(queries, task, index.ranking(), default_device()) | tables
-    sheet = example_sheet(
-        slices, task, index.ranking(), lambda items: indexed_pictures(items, index.header["intensity"])
-    )
-    return Section(name, tables, sheet)
+    pictures = partial(indexed_pictures, intensity=index.header["intensity"])
+    return Section(name, tables, example_sheet(slices, task, index.ranking(), pictures))
 
 
 def protocol(indexes: list[Index], everything: bool) -> list[str]:
     first = indexes[0]
     items = first.items[first.items["label"].notna() & (everything | held_out(first.items))]
-    count = items["case"].nunique() if first.header["per_case"] else len(items)
+    count, unit = (items["case"].nunique(), "cases") if first.header["per_case"] else (len(items), "items")
     notes = []
     if count:
-        which = (
-            f"{count:,} {'labelled' if everything else 'held-out'} {'cases' if first.header['per_case'] else 'items'}"
-        )
+        which = f"{count:,} {'labelled' if everything else 'held-out'} {unit}"
         asking = len(query_rows(count))
         who = f"Each of the {which}" if asking == count else f"Each of a sample of {asking:,} of the {which}"
         notes.append(f"{who} queries the rest of them, less its own patient's.")
@@ -118,6 +112,5 @@ def compare(index: str | Path | Sequence[str | Path], output: str | Path, querie
 
     if "summary" in tables:
         say(comparison_table(tables["summary"].to_dict("records")))
-    for line in [*notes, f"Wrote {folder / 'report.html'}, with its tables beside it."]:
-        say(line)
+    say("\n".join([*notes, f"Wrote {page.path}, with its tables beside it."]))
     return tables

@@ -28,7 +28,7 @@ from medkin.inference.outputs import Outputs
 from medkin.inference.predictor import Predictor
 from medkin.model.checkpoint import Checkpoint, read_checkpoint
 from medkin.model.parts import modules_named
-from medkin.reports.summary import caveat_lines, figure, interval, plain_table, write_json
+from medkin.reports.summary import Caveats, caveat_lines, figure, interval, plain_table, write_json
 from medkin.spreadsheet import write_table
 from medkin.tasks import Task
 from medkin.tasks.statistics import Scores
@@ -52,9 +52,8 @@ def show(scores: dict[str, Scores], task: Task) -> None:
     table = plain_table("model", "score", "value", "95% interval", "chance")
     for variant, values in scores.items():
         for name in filter(values.__contains__, (*task.reported, *RETRIEVAL)):
-            table.add_row(
-                variant, name, figure(values[name]), interval(values, name), figure(values.get(f"chance/{name}"))
-            )
+            chance = values.get(f"chance/{name}")
+            table.add_row(variant, name, figure(values[name]), interval(values, name), figure(chance))
     say(table)
     if gain := scores.get("both - backbone"):
         name = task.reported[0]
@@ -93,10 +92,8 @@ def run_fold(
         catalogue = replace(catalogue, items=catalogue.items.assign(has_region=None))
     data.catalogue = catalogue
     data.require_held_out()
-    plugins, (has_best, has_last) = (
-        modules_named(settings.model),
-        on_first_process(lambda: [(folder / n).exists() for n in (BEST, LAST)]),
-    )
+    plugins = modules_named(settings.model)
+    has_best, has_last = on_first_process(lambda: [(folder / name).exists() for name in (BEST, LAST)])
     checkpoint = read_checkpoint(folder / BEST, plugins) if has_best else None
     if checkpoint and checkpoint.model.finished:
         say("It is already done.")
@@ -160,9 +157,7 @@ def crossval(
         return report(results, folds, caveats(checkpoint, catalogue, items), task, folder)
 
 
-def report(
-    results: dict[str, OutOfFold], folds: int, facts: dict[str, bool], task: Task, folder: Path
-) -> dict[str, Any]:
+def report(results: dict[str, OutOfFold], folds: int, facts: Caveats, task: Task, folder: Path) -> dict[str, Any]:
     scores = {variant: result.scores() for variant, result in results.items()}
     main, *others = results
     scores |= {f"{main} - {other}": results[main].gain_over(results[other]) for other in others}
@@ -179,7 +174,5 @@ def report(
 
     say(f"\nOut-of-fold scores on {flat['items']:,} items:")
     show(scores, task)
-    for line in caveat_lines(facts):
-        say(line)
-    say(f"Wrote {folder / 'scores.json'} and {folder / 'predictions.csv'}")
+    say("\n".join([*caveat_lines(facts), f"Wrote {folder / 'scores.json'} and {folder / 'predictions.csv'}"]))
     return flat

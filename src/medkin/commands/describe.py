@@ -80,9 +80,9 @@ def measure(descriptors: Descriptors, reads: Iterable[Read | None], device: torc
     for batch in alike_in_shape(reads):
         places, pixels, masks = zip(*batch, strict=True)
         images = torch.cat(pixels).to(device)
-        mask = (
-            torch.cat(masks).to(device) if masks[0] is not None else descriptors.region and descriptors.region(images)
-        )
+        mask = None if masks[0] is None else torch.cat(masks).to(device)
+        if mask is None and descriptors.region:
+            mask = descriptors.region(images)
         values = descriptors(images, mask)
         if mask is not None:
             values.masked_fill_(~mask.flatten(1).any(1, keepdim=True), torch.nan)
@@ -156,10 +156,8 @@ def describe(
     items = labelling.items.assign(label=labelling.items[labelling.task.column])
     values = pd.DataFrame(torch.cat([described[i] for i in order]).numpy()[items["row"]], columns=descriptors.names)
     table = pd.concat([items[["id", "label", "patient"]], values], axis=1)
-    if len(empty := items["id"][values.isna().all(axis=1)]):
-        notes.append(
-            f"{len(empty):,} items have an empty mask or region, so their cells are blank: {listing(empty, 3)}."
-        )
+    if len(ids := items["id"][values.isna().all(axis=1)]):
+        notes.append(f"{len(ids):,} items have an empty mask or region, so their cells are blank: {listing(ids, 3)}.")
     for line in notes + labelling.notes:
         say(line)
     if output_file:

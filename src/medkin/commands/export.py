@@ -73,9 +73,8 @@ class Existing(NamedTuple):
 def for_appending(asked: Restored, old: Existing, folder: Path) -> Restored:
     """An append embeds with the index's own model and bit depth, and refuses to be asked for another."""
     depth, other = old.header.get("bit_depth", 0), asked.settings.options.bit_depth
-    if asked.checkpoint.fingerprint() != old.checkpoint.fingerprint() or (
-        None not in (depth, other) and depth != other
-    ):
+    depths_differ = None not in (depth, other) and depth != other
+    if depths_differ or asked.checkpoint.fingerprint() != old.checkpoint.fingerprint():
         raise UserError(
             f"{folder} was made by another model or --data.bit_depth, whose embeddings do not compare. "
             "Export to a new folder."
@@ -84,9 +83,7 @@ def for_appending(asked: Restored, old: Existing, folder: Path) -> Restored:
     return Restored(old.checkpoint, asked.record, replace(asked.settings, data=data))
 
 
-def store(
-    folder: Path, restored: Restored, catalogue: Catalogue, old: Existing | None, training_items_known: bool
-) -> str:
+def store(folder: Path, restored: Restored, catalogue: Catalogue, old: Existing | None, run_known: bool) -> str:
     """Embed what the index lacks and write it. Returns what was done, in words."""
     data = catalogue.options
     checkpoint = restored.checkpoint.with_recipe(data=shareable(asdict(data)))
@@ -99,7 +96,7 @@ def store(
     about = {
         "synthetic": catalogue.synthetic or checkpoint.synthetic or before.get("synthetic", False),
         "tabled": bool(data.tables or (old and old.tabled)),
-        "training_items_known": training_items_known and before.get("training_items_known", True),
+        "training_items_known": run_known and before.get("training_items_known", True),
         "origin": on_first_process(lambda: signed_origin(restored.record, data)),
     }
     if outputs or corrected:

@@ -68,16 +68,10 @@ def parity_gap(portable: Portable, path: Path) -> float:
 
 def description(portable: Portable) -> dict[str, Any]:
     model, recipe = portable.model, portable.model.recipe
+    size, parts = recipe.options.size, recipe.parts
     inputs = {
-        "images": {
-            "shape": ["batch", len(recipe.channels), *[recipe.options.size] * 2],
-            "channels": list(recipe.channels),
-        },
-        "descriptors": {
-            "names": model.descriptors.names,
-            "parts": recipe.parts["descriptors"],
-            "region": recipe.parts["region"],
-        },
+        "images": {"shape": ["batch", len(recipe.channels), size, size], "channels": list(recipe.channels)},
+        "descriptors": {"names": model.descriptors.names, "parts": parts["descriptors"], "region": parts["region"]},
         COLUMNS: {"names": recipe.column_names, "coding": recipe.columns},
     }
     rules = {"range": [0, 1], "resize": "the whole picture to size × size, bilinear with antialiasing"}
@@ -97,16 +91,20 @@ def onnx(ckpt_path: str | Path, output: str | Path, plugins: Collection[str] = (
     path = Path(output).expanduser()
     if path.suffix.lower() != ".onnx":
         raise UserError(f"Cannot write the model to {path}. Give a name that ends in .onnx.")
-    model_file, description_file = (
-        OutputFile(path, "ONNX model"),
-        OutputFile(path.with_suffix(".json"), "ONNX description"),
-    )
+    model_file = OutputFile(path, "ONNX model")
+    description_file = OutputFile(path.with_suffix(".json"), "ONNX description")
     say(devices_line(CPU))
     portable = Portable(load_model(ckpt_path, plugins, CPU)).eval()
     gap = model_file.write(partial(save, portable, ckpt_path))
     described = description(portable) | {"parity_gap": gap}
     description_file.write(partial(write_json, described))
-    report(portable, path, gap)
+
+    say(f"Wrote {path} and {description_file.path}. ONNX Runtime agrees with torch to {gap:.1e}.")
+    say(f"Inputs: {', '.join(portable.inputs)}. Outputs: {', '.join(portable.outputs)}.")
+    if "descriptors" in portable.inputs:
+        say("The descriptors cannot be exported, so they are an input: compute load_model(ckpt).descriptors(images).")
+    if isinstance(portable.model.classifier, NeighbourVote):
+        say("The model predicts by its nearest training items, so the file gives only the embedding.")
     return described
 
 
@@ -114,13 +112,11 @@ def save(portable: Portable, ckpt_path: object, path: Path) -> float:
     """Returns the gap between ONNX Runtime and torch."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"), replacing(path) as draft:
-        batch = {0: torch.export.Dim("batch")}
+        example, batch = portable.example(2), {0: torch.export.Dim("batch")}
         names: dict[str, Any] = {"input_names": portable.inputs, "output_names": portable.outputs}
-        shapes = ((batch,) * len(portable.inputs),)
+        shapes = ((batch,) * len(example),)
         try:
-            program: Any = torch.onnx.export(
-                portable, portable.example(2), dynamic_shapes=shapes, verbose=False, **names
-            )
+            program: Any = torch.onnx.export(portable, example, dynamic_shapes=shapes, verbose=False, **names)
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise UserError(
@@ -135,12 +131,3 @@ def save(portable: Portable, ckpt_path: object, path: Path) -> float:
                 f"ONNX Runtime's outputs differ from torch's by {gap:.1e}, so nothing is written. Use load_model."
             )
     return gap
-
-
-def report(portable: Portable, path: Path, gap: float) -> None:
-    say(f"Wrote {path} and {path.with_suffix('.json')}. ONNX Runtime agrees with torch to {gap:.1e}.")
-    say(f"Inputs: {', '.join(portable.inputs)}. Outputs: {', '.join(portable.outputs)}.")
-    if "descriptors" in portable.inputs:
-        say("The descriptors cannot be exported, so they are an input: compute load_model(ckpt).descriptors(images).")
-    if isinstance(portable.model.classifier, NeighbourVote):
-        say("The model predicts by its nearest training items, so the file gives only the embedding.")

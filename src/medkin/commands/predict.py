@@ -30,18 +30,15 @@ from medkin.tasks import Task
 def prediction_table(outputs: Outputs, task: Task) -> pd.DataFrame:
     items = outputs.items.assign(label=outputs.items[task.column])
     predictions = prediction_columns(outputs, task)
-    # A number is all in `predicted`.
-    return pd.concat(
-        [items[["id", "label", "patient", "split"]], predictions if task.classes else predictions["predicted"]], axis=1
-    )
+    shown = predictions if task.classes else predictions["predicted"]  # A number is all in `predicted`.
+    return pd.concat([items[["id", "label", "patient", "split"]], shown], axis=1)
 
 
 def write_overlays(model: Model, inputs: Inputs, folder: Path) -> None:
     """A Grad-CAM picture for each item, at `folder/ID.gradcam.png`."""
     objective = own_prediction(model)
-    files = on_first_process(
-        lambda: [OutputFile(folder / f"{name}.gradcam.png", "Grad-CAM picture") for name in inputs.items["id"]]
-    )
+    paths = (folder / f"{name}.gradcam.png" for name in inputs.items["id"])
+    files = on_first_process(lambda: [OutputFile(path, "Grad-CAM picture") for path in paths])
     for rows in progress(batches(np.arange(len(inputs)), inputs.batch_size)[rank() :: world_size()], "Grad-CAM"):
         for row, picture in zip(rows, overlays(model, inputs, rows, objective), strict=True):
             files[row].write(partial(save_sheet, as_image(picture, picture.shape[-1])))
@@ -61,7 +58,7 @@ def predict(
         check_table_path(output)
     checkpoint, _, settings = restored = restore(ckpt_path, config, options, plugins)
     output_file = output_if(output, "predictions", [ckpt_path, config, *settings.options.tables])
-    model, recipe = checkpoint.model, checkpoint.model.recipe
+    model = checkpoint.model
     if not model.task.outputs:
         raise UserError(f"{ckpt_path} was fitted without labels, so it predicts nothing. Use `export` and `search`.")
     model.to(start(settings))
@@ -72,7 +69,7 @@ def predict(
     if gradcam:
         write_overlays(model, inputs, Path(gradcam).expanduser())
     outputs = infer(model, inputs)
-    table = prediction_table(outputs.by_case() if recipe.per_case else outputs, model.task)
+    table = prediction_table(outputs.by_case() if model.recipe.per_case else outputs, model.task)
     if checkpoint.synthetic:
         say("This model was trained on synthetic phantoms. Its predictions say nothing of real images.")
     if output_file:

@@ -35,15 +35,14 @@ def read_known(
         run_items = RunItems.of(again) if digest_of_split(again) == checkpoint.split_digest else None
     if run_items is None:
         return replace(catalogue, items=items.assign(run_split=None), notes=[*catalogue.notes, NO_RECORD]), None
-    known, notes = run_items.recognise(items, relabel=not catalogue.options.tables), catalogue.notes
+    known, notes = run_items.recognise(items, relabel=not catalogue.options.tables), list(catalogue.notes)
     of_known_class = items.index.isin((members := task.memberships(items)).index[members.isin(task.classes)])
     overruled = of_known_class & known["label"].ne(items["label"])
     if overruled.any():
-        notes = [
-            *notes,
+        notes.append(
             f"{overruled.sum():,} items keep the labels that the run's table gave, though their folders say otherwise "
-            f"({listing(items['id'][overruled], 3)}). Give --data.table to correct them.",
-        ]
+            f"({listing(items['id'][overruled], 3)}). Give --data.table to correct them."
+        )
     return replace(catalogue, items=known, notes=notes), run_items
 
 

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -54,12 +55,10 @@ def new_version(parent: Path) -> Path:
         parent.mkdir(parents=True, exist_ok=True)
         taken = [int(digits) for path in parent.glob("version_*") if (digits := path.name.partition("_")[2]).isdigit()]
         for number in count(max(taken, default=-1) + 1):
-            try:
-                (parent / f"version_{number}").mkdir()
+            with suppress(FileExistsError):
+                (folder := parent / f"version_{number}").mkdir()
                 break
-            except FileExistsError:
-                continue
-    return parent / f"version_{number}"
+    return folder
 
 
 def slurm_marker(settings: Settings) -> str | None:

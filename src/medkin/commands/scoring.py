@@ -22,21 +22,18 @@ from medkin.inference.infer import infer
 from medkin.inference.inputs import Inputs
 from medkin.model.checkpoint import Checkpoint
 from medkin.output import output_if
-from medkin.reports.summary import caveat_lines, score_table, write_json
+from medkin.reports.summary import Caveats, caveat_lines, score_table, write_json
 from medkin.tasks import Task
 from medkin.tasks.statistics import Scores
 from medkin.tasks.task import NONE
 
 
-def caveats(checkpoint: Checkpoint, catalogue: Catalogue, items: pd.DataFrame) -> dict[str, bool]:
-    """What a reader of the scores must know."""
-    return {
-        "synthetic": checkpoint.synthetic or catalogue.synthetic,
-        "patients_known": bool(items["known_patient"].all()),
-    }
+def caveats(checkpoint: Checkpoint, catalogue: Catalogue, items: pd.DataFrame) -> Caveats:
+    synthetic = checkpoint.synthetic or catalogue.synthetic
+    return {"synthetic": synthetic, "patients_known": bool(items["known_patient"].all())}
 
 
-def announce(title: str, task: Task, scores: Scores, facts: dict[str, bool]) -> None:
+def announce(title: str, task: Task, scores: Scores, facts: Caveats) -> None:
     say(f"{title} scores on {scores['items']:,} items:")
     say(score_table(scores, task))
     for line in caveat_lines(facts):
@@ -105,16 +102,13 @@ def score_split(
 
     notes = [*catalogue.notes, which]
     if len(unknown):
-        count = members.index[~known].nunique()
-        notes.append(
-            f"The model lacks {listing(unknown)}, which {count:,} items have, so that counts in retrieval only."
-        )
+        names, count = listing(unknown), members.index[~known].nunique()
+        notes.append(f"The model lacks {names}, which {count:,} items have, so that counts in retrieval only.")
     if absent := sorted(set(task.classes) - set(members)):
         notes.append(f"No item is of {listing(absent)}, so the class scores leave that out.")
     if model.classifier and not model.finished:
         notes.append("This checkpoint is from before the run's last step, so the network's own head predicts.")
-    for line in notes:
-        say(line)
+    say("\n".join(notes))
     outputs = infer(model, Inputs(model, chosen, settings.options))
     searched = infer(model, Inputs(model, training, settings.options)) if gallery == "train" else None
     scores, facts = score_model(model, outputs, gallery=searched), caveats(checkpoint, catalogue, chosen)

@@ -59,10 +59,10 @@ def find_changes(indexed: pd.DataFrame, items: pd.DataFrame, root: Path, tabled:
     placed = items["split"].notna() & (before["split"].isna() | items["split"].ne("test"))
     items["split"] = items["split"].mask(known & ~(placed & (tabled | same_root)), before["split"])
     was_named = before["known_patient"].eq(True)
-    unnamed = known & (
-        (was_named & (~items["known_patient"] | (was_tabled and not tabled))) | (stayed & ~items["known_patient"])
-    )
-    items["patient"] = items["patient"].mask(unnamed, before["patient"])
+    keeps_patient = (was_named | stayed) & ~items["known_patient"]
+    if was_tabled and not tabled:
+        keeps_patient |= was_named
+    items["patient"] = items["patient"].mask(known & keeps_patient, before["patient"])
     items["known_patient"] |= was_named
 
     # A mask or a column that the model reads may have changed, though the picture has not.

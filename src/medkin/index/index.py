@@ -111,12 +111,11 @@ class Index:
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
-        checkpoint = undisturbed(
-            self.folder, lambda: read_checkpoint(current(self.folder, MODEL), self.plugins, Predictor)
-        )
+        folder = self.folder
+        checkpoint = undisturbed(folder, lambda: read_checkpoint(current(folder, MODEL), self.plugins, Predictor))
         if (checkpoint.stored_fingerprint or checkpoint.fingerprint()) != self.header["model"]:
             raise UserError(
-                f"{self.folder / MODEL} is not the model that made this index's embeddings. Put that one back, or "
+                f"{folder / MODEL} is not the model that made this index's embeddings. Put that one back, or "
                 "export the index again."
             )
         checkpoint.model.to(self.device)
@@ -134,10 +133,8 @@ class Index:
 
     def outputs(self) -> Outputs:
         """The stored embeddings and predictions, for scoring."""
-        items = self.items.assign(copy=find_copies(self.items))
-        return Outputs(
-            items.assign(group=tie_patients(items)), self.embeddings, stored_predictions(self.items, self.task)
-        )
+        items = self.items.assign(copy=find_copies(self.items), group=tie_patients)
+        return Outputs(items, self.embeddings, stored_predictions(items, self.task))
 
     def reference(self, ranking: Ranking) -> Reference:
         known = self.header["standing"]
@@ -191,10 +188,8 @@ class Index:
         if expand < 0:
             raise UserError(f"--expand cannot be {expand}. Give a number of hits, or 0.")
         ranking, device, gallery = self.ranking(measure), self.device, self.gallery
-        asked = Embedded(
-            queries.embeddings, groups=None if queries.predictions is None else queries.predictions.argmax(1)
-        )
-        asked = asked.to(device)
+        groups = None if queries.predictions is None else queries.predictions.argmax(1)
+        asked = Embedded(queries.embeddings, groups=groups).to(device)
         scores, rows = ranking.top_k(asked, gallery, max(k, expand) if k > 0 else k)
         far = is_far(scores[:, 0].cpu().numpy(), self.reference(ranking))
         if expand:
@@ -218,10 +213,8 @@ class Index:
 
     def table(self, queries: pd.DataFrame, scores: np.ndarray, rows: np.ndarray, reference: Reference) -> pd.DataFrame:
         which, place = np.nonzero(rows >= 0)
-        asked, found = (
-            queries.iloc[which].reset_index(drop=True),
-            self.items.iloc[rows[which, place]].reset_index(drop=True),
-        )
+        asked = queries.iloc[which].reset_index(drop=True)
+        found = self.items.iloc[rows[which, place]].reset_index(drop=True)
         # A stand-in patient is only a file's name, which an unrelated query may share.
         identified = asked["known_patient"] | among(asked["pixels"], self.items["pixels"])
         columns = {

@@ -6,7 +6,6 @@ import torch
 from medkin.retrieval import Embedded, Ranking
 
 SAMPLE, NEIGHBOURS = 500, 10
-PERCENTILES = np.arange(101)
 
 Reference = dict[str, list[float]]
 
@@ -15,12 +14,8 @@ def neighbour_scores(ranking: Ranking, gallery: Embedded) -> Reference:
     """The percentiles of a sample of items' scores with their nearest item, and nearest ten, of other patients."""
     rows = torch.randperm(len(gallery.embeddings), generator=torch.Generator().manual_seed(0))[:SAMPLE].sort().values
     scores = ranking.top_k(gallery.take(rows.to(gallery.embeddings.device)), gallery, NEIGHBOURS)[0].cpu().numpy()
-    found = {"nearest": scores[:, 0], "neighbours": scores}
-    return {
-        name: np.percentile(s[np.isfinite(s)], PERCENTILES).tolist()
-        for name, s in found.items()
-        if np.isfinite(s).any()
-    }
+    finite = {"nearest": scores[np.isfinite(scores[:, 0]), 0], "neighbours": scores[np.isfinite(scores)]}
+    return {name: np.percentile(values, np.arange(101)).tolist() for name, values in finite.items() if len(values)}
 
 
 def percentiles(scores: np.ndarray, reference: Reference) -> np.ndarray:

@@ -56,9 +56,8 @@ def retrieval_tables(outputs: Outputs, task: Task, own: Ranking, device: torch.d
     members = task.memberships(outputs.items.iloc[rows].reset_index(drop=True))
     assert queries.patients is not None
     patients = queries.patients.cpu()
-    chance, ceiling = (
-        {name: v.cpu() for name, v in limit.items()} for limit in score_limits(queries, gallery, DEPTHS, full=True)
-    )
+    on_device = score_limits(queries, gallery, DEPTHS, full=True)
+    chance, ceiling = ({name: v.cpu() for name, v in limit.items()} for limit in on_device)
     by_chance = {f"chance/{name}": v for name, v in chance.items()}
     limits = {"chance": chance["precision@10"], "ceiling@10": ceiling["precision@10"]}
     limits |= {f"chance/{name}": chance[name] for name in SUMMARY if name in chance}
@@ -114,10 +113,8 @@ def head_tables(outputs: Outputs, task: Task) -> Tables:
     columns_shown = list(dict.fromkeys([*task.classes, *predicted]))
     every = pd.MultiIndex.from_product([sorted(pairs["label"].unique()), columns_shown], names=list(pairs))
     tables["confusion"] = pairs.value_counts().reindex(every, fill_value=0).reset_index(name="items")
-    curves = []
-    for name, probabilities, truth in zip(
-        task.classes, predictions.T, task.perfect_predictions(task.encode(items)).T, strict=True
-    ):
+    curves, truths = [], task.perfect_predictions(task.encode(items))
+    for name, probabilities, truth in zip(task.classes, predictions.T, truths.T, strict=True):
         weights = weight_by_score(probabilities, truth == 1, truth.isfinite()[None].double())
         found, false = (np.append(0, side[0].cumsum(0)) for side in weights)
         if found[-1] and false[-1]:

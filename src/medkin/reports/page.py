@@ -25,10 +25,9 @@ class Section:
     sheet: Image.Image | None
 
     def plots(self) -> dict[str, str]:
-        lines = {
-            title: line_plot(self.tables[name], *axes) for name, (title, *axes) in LINES.items() if name in self.tables
-        }
-        return lines | {"The embeddings' first two principal components": map_plot(self.tables["map"])}
+        tables = self.tables
+        lines = {title: line_plot(tables[name], *axes) for name, (title, *axes) in LINES.items() if name in tables}
+        return lines | {"The embeddings' first two principal components": map_plot(tables["map"])}
 
 
 def render(sections: list[Section], notes: list[str]) -> str:

@@ -30,19 +30,15 @@ def explained(index: Index, hits: pd.DataFrame, towards: Tensor) -> list[Tensor 
     model = index.checkpoint.model
     if model.recipe.columns:
         raise UserError("Grad-CAM cannot redraw the hits of a model that reads table columns. Leave out --gradcam.")
-    pictures: list[Tensor | None] = [None] * len(hits)
+    pictures: dict[int, Tensor] = {}
     for read in read_again(hits, options_of(model.recipe)):
         places = np.flatnonzero(hits["pixels"].isin(read.items["pixels"]))
         if len(places):
-            items = (
-                read.items.drop_duplicates("pixels").set_index("pixels", drop=False).loc[hits["pixels"].iloc[places]]
-            )
-            drawn = overlays(
-                model, Inputs(model, items, read.options), np.arange(len(places)), likeness(towards[places])
-            )
-            for place, picture in zip(places, drawn, strict=True):
-                pictures[place] = picture
-    return pictures
+            by_pixels = read.items.drop_duplicates("pixels").set_index("pixels", drop=False)
+            inputs = Inputs(model, by_pixels.loc[hits["pixels"].iloc[places]], read.options)
+            drawn = overlays(model, inputs, np.arange(len(places)), likeness(towards[places]))
+            pictures |= zip(places.tolist(), drawn, strict=True)
+    return [pictures.get(place) for place in range(len(hits))]
 
 
 def search_sheet(

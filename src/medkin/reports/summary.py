@@ -14,6 +14,11 @@ from medkin.tasks import Task
 from medkin.tasks.statistics import Scores
 
 RANKED = tuple(f"{name}/precision@10" for name in ("late_fusion", *LOGGED_MEASURES))
+SYNTHETIC = "These scores rest on synthetic phantoms, in training or in scoring, and say nothing of real images."
+ANONYMOUS = "Each image with no patient id counts as its own patient. If some share a patient, these scores flatter."
+
+# What a reader of the scores must know: `synthetic` and `patients_known`.
+Caveats = dict[str, bool]
 
 
 def figure(value: float | None) -> str:
@@ -39,9 +44,8 @@ def plain_table(*headers: str) -> Table:
 
 def score_table(scores: Scores, task: Task) -> Table:
     """The main scores, beside what chance gets and the most that can be had."""
-    others = [
-        name for name in scores if name.endswith("/precision@10") and not name.startswith(("chance/", "ceiling/"))
-    ]
+    measured = (name for name in scores if not name.startswith(("chance/", "ceiling/")))
+    others = [name for name in measured if name.endswith("/precision@10")]
     names = dict.fromkeys([*task.reported, "network/accuracy", "network/auroc", *RANKED, *others, "ndcg@10"])
     table = plain_table("score", "value", "95% interval", "chance", "ceiling")
     for name in filter(scores.__contains__, names):
@@ -55,21 +59,15 @@ def comparison_table(rows: list[dict[str, Any]]) -> Table:
     """The rows of `compare`'s summary, with each score beside its chance level."""
     table = plain_table("index", "measure", "P@5", "chance", "P@10", "95% interval", "chance", "mAP", "chance")
     for row in rows:
-        at_5, at_10, whole = (
-            [figure(row[name]), figure(row[f"chance/{name}"])] for name in ("precision@5", "precision@10", "map")
-        )
+        names = ("precision@5", "precision@10", "map")
+        at_5, at_10, whole = ([figure(row[name]), figure(row[f"chance/{name}"])] for name in names)
         table.add_row(row["index"], row["measure"], *at_5, at_10[0], interval(row, "precision@10"), at_10[1], *whole)
     return table
 
 
-def caveat_lines(facts: dict[str, bool]) -> list[str]:
-    synthetic = "These scores rest on synthetic phantoms, in training or in scoring, and say nothing of real images."
-    anonymous = (
-        "Each image with no patient id counts as its own patient. If some share a patient, these scores flatter."
-    )
-    return [
-        line for line, holds in ((synthetic, facts["synthetic"]), (anonymous, not facts["patients_known"])) if holds
-    ]
+def caveat_lines(facts: Caveats) -> list[str]:
+    lines = [SYNTHETIC] if facts["synthetic"] else []
+    return lines if facts["patients_known"] else [*lines, ANONYMOUS]
 
 
 def write_json(values: dict[str, Any], path: str | Path) -> None:

@@ -16,12 +16,7 @@ from medkin.io.channels import RGB
 from medkin.model.model import is_trainable
 from medkin.model.parts import Spec
 from medkin.training.augment import augment
-from medkin.training.custom_parts import (
-    Augmentations,
-    make_loss,
-    require_plain,
-    specs_in,
-)
+from medkin.training.custom_parts import Augmentations, make_loss, require_plain, specs_in
 from medkin.training.datamodule import DataModule
 from medkin.training.design import Design
 from medkin.training.held_out import HeldOut

@@ -151,9 +151,6 @@ def mask_notes(recipe: Recipe, items: pd.DataFrame) -> list[str]:
     if not recipe.masked:
         return ["Only descriptors read masks, so the table's go unused."] if items["has_region"].notna().any() else []
     notes = ["The data's masks take the place of the model's own region."] if recipe.parts["region"] else []
-    if (empty := items["has_region"].eq(False)).any():
-        return [
-            *notes,
-            f"{empty.sum():,} items have an empty mask, and so nothing to describe: {listing(items['id'][empty], 3)}.",
-        ]
+    if len(empty := items["id"][items["has_region"].eq(False)]):
+        notes.append(f"{len(empty):,} items have an empty mask, and so nothing to describe: {listing(empty, 3)}.")
     return notes

@@ -66,15 +66,12 @@ class RetrievalCallback(L.Callback):
                 module.log_dict({f"val{loader or ''}/{name}": float(value) for name, value in scores.items()})
 
     def scores(self, found: dict[str, np.ndarray], device: torch.device) -> dict[str, float]:
-        ids, predictions = found["ids"], found.get("predictions")
-        items = pd.DataFrame(
-            {"row": range(len(ids)), "patient": found.get("patients", ids), "case": found.get("cases", ids)}
-        )
+        ids, predictions = found["ids"], torch.from_numpy(found["predictions"]) if "predictions" in found else None
+        patients, cases = found.get("patients", ids), found.get("cases", ids)
+        items = pd.DataFrame({"row": range(len(ids)), "patient": patients, "case": cases})
         if "copies" in found:
             items["copy"] = found["copies"]
-        outputs = Outputs(
-            items, torch.from_numpy(found["embeddings"]), None if predictions is None else torch.from_numpy(predictions)
-        )
+        outputs = Outputs(items, torch.from_numpy(found["embeddings"]), predictions)
         outputs = outputs.by_case() if "cases" in found else outputs
         rankings = [Ranking(measure, group_first=predictions is not None) for measure in self.measures]
         labels = found["labels"]

@@ -19,10 +19,7 @@ from medkin.inference.predictor import Predictor
 from medkin.model.checkpoint import KEY, WEIGHTS_PREFIX, Checkpoint, header_and_weights, read_contents, write_contents
 from medkin.model.model import is_trainable
 from medkin.model.parts import modules_named
-from medkin.training.custom_parts import (
-    refuse_foreign_training_parts,
-    refuse_idle_parts,
-)
+from medkin.training.custom_parts import refuse_foreign_training_parts, refuse_idle_parts
 from medkin.training.datamodule import DataModule
 from medkin.training.design import Design
 from medkin.training.loggers import log_final_scores, log_parameters

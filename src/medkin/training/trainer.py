@@ -59,10 +59,8 @@ def make_trainer(options: dict[str, Any]) -> L.Trainer:
     cluster = cluster_options(options, 0 if accelerator == "cpu" else torch.cuda.device_count())
     own_plugins = {CheckpointIO: AtomicCheckpointIO(), ClusterEnvironment: cluster.pop("environment", None)}
     chosen: dict[str, Any] = defaults | cluster | options
-    if str(chosen["precision"]) in ("16-true", "bf16-true", "64", "64-true"):
-        raise UserError(
-            f"--trainer.precision {chosen['precision']} would recast the fitted state. Use 32 or a -mixed one."
-        )
+    if (precision := str(chosen["precision"])) in ("16-true", "bf16-true", "64", "64-true"):
+        raise UserError(f"--trainer.precision {precision} would recast the fitted state. Use 32 or a -mixed one.")
     if chosen.get("strategy") in ("ddp_spawn", "ddp_fork", "ddp_notebook"):
         # The steps before and after the epochs need the same processes, which only plain DDP keeps alive.
         chosen["strategy"] = "ddp"
