@@ -68,7 +68,8 @@ def check(
     sheet: str | Path | None = None,
 ) -> dict[str, Any]:
     """The findings, and their number under `faults`. The sheet goes to `sheet`, or else beside `output`."""
-    sheet = sheet or (output and Path(output).with_suffix(".png"))
+    if output and not sheet:
+        sheet = Path(output).with_suffix(".png")
     if sheet:
         check_sheet_path(sheet)
     settings = resolve([pair for pair in gather_options(config, options) if not pair[0].startswith("model")])

@@ -130,7 +130,7 @@ def describe(
             return None
         pixels, mask, depths[i] = decoded.pixels, decoded.mask, decoded.depth
         if resized:
-            pixels, mask = resize(pixels, data.size), mask if mask is None else resize_mask(mask, data.size)
+            pixels, mask = resize(pixels, data.size), None if mask is None else resize_mask(mask, data.size)
         places = zip_longest(decoded.slices or [], decoded.labels or [], range(len(pixels)))
         rows[i] = [(item_id(sources[i], number), i, label) for number, label, _ in places]
         return Read(i, enhance(pixels, data, device), mask)

@@ -67,7 +67,7 @@ class Existing(NamedTuple):
     @property
     def tabled(self) -> bool:
         format_1 = self.checkpoint.format_1
-        return self.header.get("tabled", bool(format_1 and format_1["recipe"]["data"]["table"]))
+        return self.header.get("tabled", bool(format_1["recipe"]["data"]["table"]) if format_1 else False)
 
 
 def for_appending(asked: Restored, old: Existing, folder: Path) -> Restored:
@@ -92,7 +92,8 @@ def store(folder: Path, restored: Restored, catalogue: Catalogue, old: Existing 
     if old:
         root = Path(data.root or "phantoms")
         kept, corrected, items = find_changes(old.items, items, root, bool(data.tables), old.tabled)
-    outputs, before = None if items.empty else infer(model, Inputs(model, items, data)), old.header if old else {}
+    outputs = None if items.empty else infer(model, Inputs(model, items, data))
+    before = old.header if old else {}
     about = {
         "synthetic": catalogue.synthetic or checkpoint.synthetic or before.get("synthetic", False),
         "tabled": bool(data.tables or (old and old.tabled)),

@@ -64,7 +64,7 @@ def new_version(parent: Path) -> Path:
 def slurm_marker(settings: Settings) -> str | None:
     """The name of a file that marks a run as this SLURM job's, with these settings."""
     job = os.environ.get("SLURM_JOB_ID")
-    return job and f".slurm-{job}-{digest(settings.sections())[:8]}"
+    return f".slurm-{job}-{digest(settings.sections())[:8]}" if job else None
 
 
 def write_inputs(folder: Path, settings: Settings, data: DataModule, checkpoint: Checkpoint) -> None:

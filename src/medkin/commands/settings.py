@@ -120,7 +120,7 @@ def flatten(config: dict[str, Any]) -> Pairs:
     for section, values in config.items():
         if isinstance(values, dict):
             values = dict(values)
-            arguments = values.pop("init_args", None) or {} if section == "model" else {}
+            arguments = (values.pop("init_args", None) or {}) if section == "model" else {}
             if not isinstance(arguments, dict):
                 raise UserError(f"model.init_args cannot be {arguments}. Write one `name: value` a line.")
             pairs += [(f"{section}.{name}", value) for name, value in (values | arguments).items()]
@@ -192,7 +192,8 @@ def resolve(pairs: Pairs, base: Settings | None = None, needs_model: bool = Fals
     options = DataOptions(**(data | typed.as_dict()))
     options.table = [str(Path(table).expanduser().absolute()) for table in options.tables] or None
     options.classes = options.classes or None
-    options.root = options.root and str(Path(options.root).expanduser().absolute())
+    if options.root:
+        options.root = str(Path(options.root).expanduser().absolute())
 
     own = [(key.removeprefix("model."), value) for key, value in pairs if key.startswith("model.")]
     model = resolve_model(base.model, own) if own or needs_model else base.model

@@ -16,7 +16,7 @@ from medkin.user import if_own, sign
 
 
 def signed_origin(record: Record, options: DataOptions) -> dict[str, Any]:
-    return sign({"paths": paths_in(options), "checkpoint": record.checkpoint and str(record.checkpoint)})
+    return sign({"paths": paths_in(options), "checkpoint": str(record.checkpoint) if record.checkpoint else None})
 
 
 def index_record(header: dict[str, Any], items: pd.DataFrame, checkpoint: Checkpoint) -> Record:

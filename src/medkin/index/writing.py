@@ -53,12 +53,11 @@ def write_index(
     """Write `outputs`, after the `kept` rows of the index that is there, if any. `about` joins the header."""
     model, recipe = checkpoint.model, checkpoint.model.recipe
     old = {} if kept is None else read_header(folder)
-    tables = [*([] if kept is None else [kept]), *([index_rows(outputs, model.task)] if outputs else [])]
-    items = pd.concat(tables, ignore_index=True)
+    items = pd.concat([kept, index_rows(outputs, model.task) if outputs else None], ignore_index=True)
     header = {
         "format": FORMAT,
         "ranking": model.ranking.to_dict(),
-        "model": (old and checkpoint.stored_fingerprint) or checkpoint.fingerprint(),
+        "model": checkpoint.stored_fingerprint if old and checkpoint.stored_fingerprint else checkpoint.fingerprint(),
         "intensity": recipe.options.intensity,
         "bit_depth": recipe.options.bit_depth,
         **model.task.to_dict(),

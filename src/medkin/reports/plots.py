@@ -54,7 +54,8 @@ def line_plot(table: pd.DataFrame, x: str, y: str, by: str) -> str:
     with canvas(x.replace("_", " "), y.replace("_", " ")) as axes:
         groups = list(table.groupby(by, sort=False))
         for place, (_, rows) in enumerate(groups):
-            axes.plot(rows[x], rows[y], linewidth=2.4 if by == "measure" and not place else 1.2, zorder=3 - bool(place))
+            width = 2.4 if by == "measure" and place == 0 else 1.2
+            axes.plot(rows[x], rows[y], linewidth=width, zorder=3 if place == 0 else 2)
         first = groups[0][1]
         chance = first.get(f"chance/{y}", first[x])  # On a ROC curve it is the diagonal.
         axes.plot(first[x], chance, ":", color="grey", linewidth=1.2)

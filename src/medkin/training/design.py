@@ -57,7 +57,7 @@ class Design:
         return {
             "backbones": [complete(spec) for spec in self.backbones],
             "descriptors": [complete(spec) for spec in descriptors],
-            **{name: spec and complete(spec) for name, spec in single.items()},
+            **{name: complete(spec) if spec else spec for name, spec in single.items()},
         }
 
     def earlier_run(self, plugins: Collection[str] = ()) -> EarlierRun | None:

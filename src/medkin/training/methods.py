@@ -8,11 +8,7 @@ from medkin.training.classifier import Classifier
 
 
 class FusionClassifier(Classifier):
-    """Pretrained backbones and descriptors under the learnable fusion head.
-
-    Args:
-        backbones: Networks that read the images.
-    """
+    """Pretrained backbones and descriptors under the learnable fusion head."""
 
     def __init__(self, backbones: Sequence[Spec] = ("Pretrained",), **kwargs: Any) -> None:
         super().__init__(backbones=backbones, **kwargs)

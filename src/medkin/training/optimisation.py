@@ -78,7 +78,7 @@ class Optimisation:
         rates = self.rates(optimizer, fraction * optimizer.defaults["lr"])
         for group, rate in zip(optimizer.param_groups, rates, strict=True):
             group["lr"] = rate
-            group["weight_decay"] = optimizer.defaults.get("weight_decay", 0) * group["decays"]
+            group["weight_decay"] = optimizer.defaults.get("weight_decay", 0) if group["decays"] else 0.0
 
     def follow_cycle(self, optimizer: Optimizer, done: float) -> None:
         if not self.lr_scheduler:
