@@ -15,7 +15,7 @@ from nbclient import NotebookClient
 
 from medkin.cli.main import make_parser, split_settings
 from medkin.commands.config import packaged_configs
-from medkin.commands.settings import gather_options, resolve
+from medkin.commands.settings import gather_options, make_settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -76,7 +76,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
     for name, *words in (words for language, text in blocks(page) if language == "bash" for words in commands(text)):
         flags, options = split_settings(words)
         config = getattr(make_parser()[1][name].parse_args(flags), "config", None)
-        assert resolve(gather_options(None if config == "mine.yaml" else config, options))
+        assert make_settings(gather_options(None if config == "mine.yaml" else config, options))
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         path = page.parent / target if target else page
         assert path.exists(), target

@@ -12,7 +12,7 @@ from medkin.cli.usage import COMMANDS, FLAGS, SETTINGS_HELP
 from medkin.commands import BESIDE_MODEL, SECTIONS, TEXT_LISTS
 from medkin.errors import UserError, nearest
 
-LISTS = TEXT_LISTS | {"model.descriptors", "model.backbones", "model.depths", "model.augmentation"}
+LIST_OPTIONS = TEXT_LISTS | {"model.descriptors", "model.backbones", "model.depths", "model.augmentation"}
 USUAL = ("--data.root", "--data.table", "--trainer.max_epochs", "--trainer.devices", "--model.lr")
 
 
@@ -61,14 +61,14 @@ def split_settings(words: list[str]) -> tuple[list[str], list[tuple[str, Any]]]:
         values.append(word)
     options: list[tuple[str, Any]] = []
     for name, given in found:
-        if not given or (len(given) > 1 and name not in LISTS):
+        if not given or (len(given) > 1 and name not in LIST_OPTIONS):
             raise UserError(f"--{name} takes one value, and has {len(given)}. Put quotes round a value with spaces.")
-        repeated = name in LISTS and name in dict(options) and name not in ("data.target", "model.augmentation")
+        repeated = name in LIST_OPTIONS and name in dict(options) and name not in ("data.target", "model.augmentation")
         options.append((f"{name}+" if repeated else name, given if len(given) > 1 else given[0]))
     return others, options
 
 
-def run(words: list[str]) -> int:
+def run_command(words: list[str]) -> int:
     printing = any(word.replace("-", "_") == "__print_config" for word in words[1:])
     parser, commands = make_parser(required=not printing)
     if not words or words[0] in ("-h", "--help"):
@@ -107,7 +107,7 @@ def main(words: list[str] | None = None) -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     try:
-        sys.exit(run(sys.argv[1:] if words is None else words))
+        sys.exit(run_command(sys.argv[1:] if words is None else words))
     except (UserError, OSError) as error:
         from medkin.console import printable
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from medkin.commands.processes import one_device
-from medkin.commands.settings import Options, gather_options, resolve
+from medkin.commands.settings import Options, gather_options, make_settings
 from medkin.console import listing, say
 from medkin.data.audit.findings import audit
 from medkin.data.catalogue import SKIPPED, read_catalogue
@@ -33,7 +33,7 @@ WARNINGS = {
 }
 
 
-def samples(items: pd.DataFrame, task: Task, size: int) -> list[list[Tile]]:
+def sample_tiles(items: pd.DataFrame, task: Task, size: int) -> list[list[Tile]]:
     """A row for each class, spread evenly over its items."""
     rows, by_class = [], items.join(task.memberships(items).rename("class")).fillna({"class": "no label"})
     for label, members in list(by_class.groupby("class"))[:MOST_ROWS]:
@@ -43,7 +43,7 @@ def samples(items: pd.DataFrame, task: Task, size: int) -> list[list[Tile]]:
     return rows
 
 
-def show(findings: dict[str, Any]) -> None:
+def say_findings(findings: dict[str, Any]) -> None:
     counts = pd.DataFrame(findings["class_counts"])
     table = plain_table("class", *counts.columns)
     for label, row in counts.iterrows():
@@ -72,7 +72,7 @@ def check(
         sheet = Path(output).with_suffix(".png")
     if sheet:
         check_sheet_path(sheet)
-    settings = resolve([pair for pair in gather_options(config, options) if not pair[0].startswith("model")])
+    settings = make_settings([pair for pair in gather_options(config, options) if not pair[0].startswith("model")])
     data = settings.options
     if data.root is None:
         raise UserError("`check` needs images. Give --data.root.")
@@ -92,11 +92,11 @@ def check(
     for line in catalogue.notes:
         if not line.startswith(SKIPPED):
             say(line)
-    show(findings)
+    say_findings(findings)
     if findings_file:
         findings_file.write(partial(write_json, findings))
     if sheet_file:
-        sheet_file.write(partial(save_sheet, draw_sheet(samples(items, catalogue.task, data.size))))
+        sheet_file.write(partial(save_sheet, draw_sheet(sample_tiles(items, catalogue.task, data.size))))
     for path in filter(None, (output, sheet)):
         say(f"Wrote {path}")
     return findings

@@ -43,7 +43,7 @@ def held_out(items: pd.DataFrame) -> pd.Series:
     return test if test.any() else items["split"].isna()
 
 
-def section(index: Index, name: str, everything: bool) -> Section:
+def page_section(index: Index, name: str, everything: bool) -> Section:
     outputs, task, folder = index.outputs(), index.task, index.folder
     labelled = outputs.items[task.column].notna()
     unseen = labelled & held_out(outputs.items)
@@ -63,7 +63,7 @@ def section(index: Index, name: str, everything: bool) -> Section:
     return Section(name, tables, example_sheet(slices, task, index.ranking(), pictures))
 
 
-def protocol(indexes: list[Index], everything: bool) -> list[str]:
+def protocol_notes(indexes: list[Index], everything: bool) -> list[str]:
     first = indexes[0]
     items = first.items[first.items["label"].notna() & (everything | held_out(first.items))]
     count, unit = (items["case"].nunique(), "cases") if first.header["per_case"] else (len(items), "items")
@@ -98,13 +98,13 @@ def compare(index: str | Path | Sequence[str | Path], output: str | Path, querie
     everything = queries == "all" or not any(one.header["fitted"] for one in indexes)
     short = [one.folder.resolve().name for one in indexes]
     names = short if len(set(short)) == len(short) else [str(one.folder) for one in indexes]
-    sections = [section(one, name, everything) for one, name in zip(indexes, names, strict=True)]
-    notes = protocol(indexes, everything)
+    sections = [page_section(one, name, everything) for one, name in zip(indexes, names, strict=True)]
+    notes = protocol_notes(indexes, everything)
 
     tables: Tables = {}
     for kind in dict.fromkeys(kind for one in sections for kind in one.tables):
-        own = {one.name: one.tables[kind] for one in sections if kind in one.tables}
-        tables[kind] = pd.concat(own, names=["index", "row"]).reset_index("index").reset_index(drop=True)
+        by_index = {one.name: one.tables[kind] for one in sections if kind in one.tables}
+        tables[kind] = pd.concat(by_index, names=["index", "row"]).reset_index("index").reset_index(drop=True)
     files = {kind: OutputFile(folder / f"{kind}.csv", "report's table") for kind in tables}
     for kind, file in files.items():
         file.write(partial(write_table, tables[kind]))

@@ -15,7 +15,7 @@ from medkin.commands.processes import trainer_options
 from medkin.commands.restore import kept_settings
 from medkin.commands.run import make_module, train, training_device
 from medkin.commands.scoring import caveats
-from medkin.commands.settings import Options, Settings, as_pairs, gather_options, resolve
+from medkin.commands.settings import Options, Settings, as_pairs, gather_options, make_settings
 from medkin.console import is_first_process, say
 from medkin.data.catalogue import Catalogue, read_catalogue
 from medkin.data.record import shareable
@@ -48,7 +48,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 
 
-def show(scores: dict[str, Scores], task: Task) -> None:
+def say_variants(scores: dict[str, Scores], task: Task) -> None:
     table = plain_table("model", "score", "value", "95% interval", "chance")
     for variant, values in scores.items():
         for name in filter(values.__contains__, (*task.reported, *RETRIEVAL)):
@@ -118,7 +118,7 @@ def crossval(
     folder, options = Path(output).expanduser(), as_pairs(options)
     if is_first_process():
         require_free(folder)
-    settings = resolve(gather_options(config, options), Settings(name=find_config(config).stem), needs_model=True)
+    settings = make_settings(gather_options(config, options), Settings(name=find_config(config).stem), needs_model=True)
     refuse_overruled(settings.model["init_args"], [key for key, _ in gather_options(None, options)])
     catalogue = read_catalogue(settings.options, device=training_device(settings))
     items = catalogue.items[catalogue.items[catalogue.task.column].notna()]
@@ -150,14 +150,14 @@ def crossval(
         for fold, split in enumerate(splits):
             for variant, changes in variants.items():
                 say(f"Fold {fold + 1} of {folds}: {variant}")
-                own = replace(catalogue, items=items.assign(split=split))
-                checkpoint, outputs = run_fold(settings, changes, own, folder / variant / f"fold_{fold}", device)
+                of_fold = replace(catalogue, items=items.assign(split=split))
+                checkpoint, outputs = run_fold(settings, changes, of_fold, folder / variant / f"fold_{fold}", device)
                 outputs = outputs.by_case() if catalogue.per_case else outputs
                 results[variant].add(outputs, checkpoint.model.task, checkpoint.model.ranking)
-        return report(results, folds, caveats(checkpoint, catalogue, items), task, folder)
+        return report_folds(results, folds, caveats(checkpoint, catalogue, items), task, folder)
 
 
-def report(results: dict[str, OutOfFold], folds: int, facts: Caveats, task: Task, folder: Path) -> dict[str, Any]:
+def report_folds(results: dict[str, OutOfFold], folds: int, facts: Caveats, task: Task, folder: Path) -> dict[str, Any]:
     scores = {variant: result.scores() for variant, result in results.items()}
     main, *others = results
     scores |= {f"{main} - {other}": results[main].gain_over(results[other]) for other in others}
@@ -173,6 +173,6 @@ def report(results: dict[str, OutOfFold], folds: int, facts: Caveats, task: Task
     on_first_process((folder / UNFINISHED).unlink)
 
     say(f"\nOut-of-fold scores on {flat['items']:,} items:")
-    show(scores, task)
+    say_variants(scores, task)
     say("\n".join([*caveat_lines(facts), f"Wrote {folder / 'scores.json'} and {folder / 'predictions.csv'}"]))
     return flat

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from medkin.commands.processes import one_device
-from medkin.commands.settings import Options, gather_options, read_value, resolve
+from medkin.commands.settings import Options, gather_options, make_settings, read_value
 from medkin.console import listing, progress, say
 from medkin.data.cache.depth import share_depth
 from medkin.data.cache.filling import item_id
@@ -74,7 +74,7 @@ def alike_in_shape(reads: Iterable[Read | None]) -> Iterator[list[Read]]:
     yield from waiting.values()
 
 
-def measure(descriptors: Descriptors, reads: Iterable[Read | None], device: torch.device) -> dict[int, Tensor]:
+def features_of(descriptors: Descriptors, reads: Iterable[Read | None], device: torch.device) -> dict[int, Tensor]:
     """Each source's rows of features. An empty region has none, and gets NaN."""
     found: dict[int, Tensor] = {}
     for batch in alike_in_shape(reads):
@@ -100,7 +100,7 @@ def describe(
     if output:
         check_table_path(output)
     pairs = gather_options(None, options)
-    settings = resolve(pairs)
+    settings = make_settings(pairs)
     data, resized = settings.options, "data.size" in dict(pairs)
     if data.root is None:
         raise UserError("`describe` needs images. Give --data.root.")
@@ -138,9 +138,9 @@ def describe(
     def describe_all(places: Sequence[int], bit_depth: int) -> dict[int, Tensor]:
         reader = partial(read, bit_depth)
         if device.type != "cpu":  # The cores decode, and the GPU gets large batches.
-            return measure(descriptors, progress(in_threads(reader, places), "Describing", len(places)), device)
+            return features_of(descriptors, progress(in_threads(reader, places), "Describing", len(places)), device)
         jobs = list(portions(sources, places))
-        done = in_threads(lambda portion: measure(descriptors, map(reader, portion), device), jobs)
+        done = in_threads(lambda portion: features_of(descriptors, map(reader, portion), device), jobs)
         return {i: values for some in progress(done, "Describing", len(jobs)) for i, values in some.items()}
 
     described = describe_all(range(len(sources)), data.bit_depth or 0)

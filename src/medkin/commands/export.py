@@ -11,10 +11,10 @@ import pandas as pd
 import torch
 
 from medkin.atomic import locked, writing
-from medkin.commands.processes import start
+from medkin.commands.processes import inference_device
 from medkin.commands.recognise import read_known
 from medkin.commands.restore import Restored, kept_settings, restore, with_options
-from medkin.commands.settings import Options, Settings, as_pairs, gather_options, resolve
+from medkin.commands.settings import Options, Settings, as_pairs, gather_options, make_settings
 from medkin.console import say
 from medkin.data.catalogue import Catalogue
 from medkin.data.record import Record, shareable
@@ -83,7 +83,7 @@ def for_appending(asked: Restored, old: Existing, folder: Path) -> Restored:
     return Restored(old.checkpoint, asked.record, replace(asked.settings, data=data))
 
 
-def store(folder: Path, restored: Restored, catalogue: Catalogue, old: Existing | None, run_known: bool) -> str:
+def fill_index(folder: Path, restored: Restored, catalogue: Catalogue, old: Existing | None, run_known: bool) -> str:
     """Embed what the index lacks and write it. Returns what was done, in words."""
     data = catalogue.options
     checkpoint = restored.checkpoint.with_recipe(data=shareable(asdict(data)))
@@ -126,7 +126,8 @@ def export(
     require_room(folder)
     if not (ckpt_path or config or (append and is_index(folder))):
         raise UserError("`export` needs a model. Give --ckpt_path, or --config for one that needs no training.")
-    device = start(resolve([pair for pair in gather_options(config, options) if pair[0].startswith("trainer.")]))
+    for_trainer = [pair for pair in gather_options(config, options) if pair[0].startswith("trainer.")]
+    device = inference_device(make_settings(for_trainer))
 
     with ExitStack() as stack:
         # The lock spans the whole export, so that one which starts later builds on this one's items and model.
@@ -150,13 +151,13 @@ def export(
             catalogue, run_items = read_known(restored, device)
             known = run_items is not None
         else:
-            settings = resolve(gather_options(config, options), needs_model=True)
+            settings = make_settings(gather_options(config, options), needs_model=True)
             restored, catalogue = without_epochs(settings, config, device)
         for line in catalogue.notes:
             say(line)
         if exists and not (append or overwrite):
             require_all_kept(read_items(folder), catalogue.items, folder)
-        done = store(folder, restored, catalogue, old, known)
+        done = fill_index(folder, restored, catalogue, old, known)
 
     index = Index.open(folder, plugins)
     synthetic = " The data or the model's training is synthetic." if index.header["synthetic"] else ""

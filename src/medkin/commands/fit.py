@@ -18,8 +18,8 @@ from medkin.commands.config import find_config
 from medkin.commands.recognise import read_known
 from medkin.commands.restore import Restored, restore
 from medkin.commands.run import make_module, new_version, runs_folder, slurm_marker, train, training_device
-from medkin.commands.scoring import announce, caveats
-from medkin.commands.settings import Options, Settings, as_pairs, gather_options, resolve
+from medkin.commands.scoring import caveats, say_scores
+from medkin.commands.settings import Options, Settings, as_pairs, gather_options, make_settings
 from medkin.console import listing, say
 from medkin.data.catalogue import Catalogue
 from medkin.data.record import record_file
@@ -51,7 +51,7 @@ def fit(
     marker, resume = None, Path(ckpt_path).expanduser() if ckpt_path else None
     if not resume:
         base = Settings(name=find_config(config).stem if config else "run")
-        settings = resolve(gather_options(config, options), base, needs_model=True)
+        settings = make_settings(gather_options(config, options), base, needs_model=True)
         marker = slurm_marker(settings)
         if marker and os.environ.get("SLURM_RESTART_COUNT", "0") != "0":
             earlier = (path.with_name(LAST) for path in runs_folder(settings).glob(f"version_*/{marker}"))
@@ -89,7 +89,7 @@ def fit(
         return folder
 
     folder, trainer = train(module, data, settings, place, resume)
-    report(module, data, trainer, folder)
+    report_validation(module, data, trainer, folder)
     return folder
 
 
@@ -111,7 +111,7 @@ def same_split(restored: Restored, device: torch.device, origin: Path) -> Catalo
     return replace(catalogue, items=items.assign(split=items["run_split"]), notes=catalogue.notes + notes)
 
 
-def report(module: Classifier, data: DataModule, trainer: Trainer, folder: Path) -> None:
+def report_validation(module: Classifier, data: DataModule, trainer: Trainer, folder: Path) -> None:
     model, selection = module.model, module.selection
     outputs = infer(model, data.inputs(model, "val"))
     scores = score_model(model, outputs) if model.task.outputs else {}
@@ -130,7 +130,7 @@ def report(module: Classifier, data: DataModule, trainer: Trainer, folder: Path)
 
     say(f"\n{data.summary()[0]}")
     if scores:
-        announce("Validation", model.task, scores, facts)
+        say_scores("Validation", model.task, scores, facts)
         say("The model was chosen on these items, so report the test's scores.")
     if selection:
         say(f"Chosen on validation: {max(selection, key=lambda name: selection[name])}.")

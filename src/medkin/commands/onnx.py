@@ -95,7 +95,7 @@ def onnx(ckpt_path: str | Path, output: str | Path, plugins: Collection[str] = (
     description_file = OutputFile(path.with_suffix(".json"), "ONNX description")
     say(devices_line(CPU))
     portable = Portable(load_model(ckpt_path, plugins, CPU)).eval()
-    gap = model_file.write(partial(save, portable, ckpt_path))
+    gap = model_file.write(partial(write_onnx, portable, ckpt_path))
     described = description(portable) | {"parity_gap": gap}
     description_file.write(partial(write_json, described))
 
@@ -108,7 +108,7 @@ def onnx(ckpt_path: str | Path, output: str | Path, plugins: Collection[str] = (
     return described
 
 
-def save(portable: Portable, ckpt_path: object, path: Path) -> float:
+def write_onnx(portable: Portable, ckpt_path: object, path: Path) -> float:
     """Returns the gap between ONNX Runtime and torch."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"), replacing(path) as draft:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from medkin.commands.processes import start
+from medkin.commands.processes import inference_device
 from medkin.commands.recognise import read_known
 from medkin.commands.restore import restore
 from medkin.commands.settings import Options
@@ -61,7 +61,7 @@ def predict(
     model = checkpoint.model
     if not model.task.outputs:
         raise UserError(f"{ckpt_path} was fitted without labels, so it predicts nothing. Use `export` and `search`.")
-    model.to(start(settings))
+    model.to(inference_device(settings))
     catalogue, _ = read_known(restored, model.device, replace(settings.options, classes=None))
     for line in catalogue.notes:
         say(line)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from medkin.commands.restore import with_options
-from medkin.commands.settings import Options, Settings, gather_options, parse, resolve
+from medkin.commands.settings import Options, Settings, gather_options, make_settings, parse
 from medkin.data.record import read_record
 from medkin.model.checkpoint import read_checkpoint
 
@@ -29,7 +29,7 @@ def print_config(
             settings = with_options(rootless, record, config, options, ckpt_path, resuming=training).settings
         else:
             base = Settings(model={"class_path": "Classifier"} if training else {})
-            settings = resolve(gather_options(config, options), base, needs_model=training)
+            settings = make_settings(gather_options(config, options), base, needs_model=training)
     if settings.trainer:
         from lightning import Trainer
 

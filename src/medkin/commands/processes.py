@@ -28,7 +28,7 @@ def one_device(settings: Settings) -> torch.device:
     return device
 
 
-def start(settings: Settings) -> torch.device:
+def inference_device(settings: Settings) -> torch.device:
     """This process's device for work without training. Lightning, slow to import, is used only if there is a choice."""
     alone = os.environ.get("WORLD_SIZE", "1") == "1" and srun_tasks() == 1
     if alone and not {"accelerator", "devices", "num_nodes", "strategy"} & set(settings.trainer):

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from medkin.commands.settings import Options, Pairs, Settings, gather_options, model_class, resolve
+from medkin.commands.settings import Options, Pairs, Settings, gather_options, make_settings, model_class
 from medkin.console import say
 from medkin.data.record import Record, options_of, read_record, shareable
 from medkin.errors import UserError
@@ -20,19 +20,20 @@ from medkin.model.recipe import PREPROCESSING, Recipe
 from medkin.retrieval import Ranking
 
 # What a checkpoint keeps of the trainer's settings: plain values that name no class and no machine.
-KEPT = (
+TRAINER_KEPT = (
     *("max_epochs", "min_epochs", "max_steps", "accumulate_grad_batches", "gradient_clip_val", "deterministic"),
     *("limit_train_batches", "limit_val_batches", "check_val_every_n_epoch", "log_every_n_steps", "precision"),
 )
 TABLE_OPTIONS = ("id_column", "label_column", "patient_column", "split_column", "mask_column")
-# What the weights were fitted to, and what acts only while they are being trained.
-SETTLED = tuple(f"data.{name}" for name in (*PREPROCESSING, "columns"))
+# What the weights are fitted to.
+FITTED = tuple(f"data.{name}" for name in (*PREPROCESSING, "columns"))
 # What a run cannot change halfway.
 FIXED_FOR_A_RUN = (
     *(f"data.{name}" for name in ("target", "label_column", "label_map", "classes", "task")),
     *("model.optimizer", "model.lr_scheduler", "model.weights"),
 )
 SPLITTING = tuple(f"data.{name}" for name in ("split_seed", "val_share", "test_share"))
+# What acts only while the weights are being trained.
 FOR_TRAINING = (
     *("epochs", "lr", "backbone_lr_scale", "weight_decay"),
     *("contrastive", "flip", "start_size", "weights", *TRAINING_PARTS),
@@ -46,7 +47,7 @@ class Restored(NamedTuple):
 
 
 def kept_settings(settings: Settings) -> dict[str, Any]:
-    trainer = {name: value for name, value in settings.trainer.items() if name in KEPT}
+    trainer = {name: value for name, value in settings.trainer.items() if name in TRAINER_KEPT}
     return {name: getattr(settings, name) for name in ("name", "model", "seed_everything")} | {"trainer": trainer}
 
 
@@ -107,7 +108,7 @@ def refuse_changes(stored: Settings, settings: Settings, explicit: Pairs, origin
             continue
         if key in SPLITTING:
             say(f"The run's own split holds, whatever --{key} is.")
-        if key in SETTLED or (key in FIXED_FOR_A_RUN if resuming else key.removeprefix("model.") in FOR_TRAINING):
+        if key in FITTED or (key in FIXED_FOR_A_RUN if resuming else key.removeprefix("model.") in FOR_TRAINING):
             raise UserError(
                 f"{origin} was fitted with --{key} {value(stored, key)}, which its weights rest on. "
                 "Leave the option out, or fit a new model."
@@ -141,9 +142,9 @@ def with_options(
     recipe, explicit = checkpoint.model.recipe, gather_options(None, options)
     configured = gather_options(config, None)
     for key, value in configured:
-        if key in SETTLED and key not in dict(explicit) and value != (own := recipe.data[key.removeprefix("data.")]):
-            say(f"{origin} was fitted with --{key} {own}, which holds in place of the config's {value}.")
-    pairs = [pair for pair in configured if pair[0] not in SETTLED]
+        if key in FITTED and key not in dict(explicit) and value != (kept := recipe.data[key.removeprefix("data.")]):
+            say(f"{origin} was fitted with --{key} {kept}, which holds in place of the config's {value}.")
+    pairs = [pair for pair in configured if pair[0] not in FITTED]
     # A measure that is asked for takes the place of a finished late fusion.
     measure = dict(explicit).get("model.measure") if recipe.late_fusion and not resuming else None
     pairs += [pair for pair in explicit if not (measure and pair[0] == "model.measure")]
@@ -152,7 +153,7 @@ def with_options(
     trainer = kept_settings(stored)["trainer"] if resuming else {}
     name = re.sub(r"[/\\:]|^\.*$", "_", str(stored.name))  # It names a folder, and the checkpoint may be anyone's.
     stored = replace(stored, data=data_for(recipe, record.paths, pairs), trainer=trainer, name=name)
-    settings = resolve(pairs, stored, needs_model=resuming)
+    settings = make_settings(pairs, stored, needs_model=resuming)
     refuse_changes(stored, settings, explicit, origin, resuming)
     refuse_unusable_data(checkpoint, stored, settings, pairs, explicit, origin)
     if record.run_items and any(stored.data[name] != settings.data[name] for name in ("target", "label_map")):

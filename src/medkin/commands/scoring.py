@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from medkin.commands.processes import start
+from medkin.commands.processes import inference_device
 from medkin.commands.recognise import read_known
 from medkin.commands.restore import restore
 from medkin.commands.settings import Options
@@ -33,7 +33,7 @@ def caveats(checkpoint: Checkpoint, catalogue: Catalogue, items: pd.DataFrame) -
     return {"synthetic": synthetic, "patients_known": bool(items["known_patient"].all())}
 
 
-def announce(title: str, task: Task, scores: Scores, facts: Caveats) -> None:
+def say_scores(title: str, task: Task, scores: Scores, facts: Caveats) -> None:
     say(f"{title} scores on {scores['items']:,} items:")
     say(score_table(scores, task))
     for line in caveat_lines(facts):
@@ -42,14 +42,14 @@ def announce(title: str, task: Task, scores: Scores, facts: Caveats) -> None:
 
 def choose_items(items: pd.DataFrame, run_items: RunItems | None, split: str) -> tuple[pd.DataFrame, str]:
     """The items to score, from those that the run has recognised, and a line that says which they are."""
-    own, expected = items["run_split"] == split, run_items.count(split) if run_items else 0
+    of_run, expected = items["run_split"] == split, run_items.count(split) if run_items else 0
     named = items["named_split"]
-    if own.sum() > expected / 2:
-        sound = own & (items["split"] == split)
+    if of_run.sum() > expected / 2:
+        sound = of_run & (items["split"] == split)
         line = f"Scoring the run's own {sound.sum():,} {split} items."
-        if leaked := own.sum() - sound.sum():
+        if leaked := of_run.sum() - sound.sum():
             line += f" Another {leaked:,} prove to share a patient or picture with training or validation."
-        if absent := expected - own.sum():
+        if absent := expected - of_run.sum():
             line += f" The other {absent:,} were not found in this data."
         return items[sound], line
     wanted = named == split if (named == split).any() else pd.Series(True, items.index)
@@ -76,7 +76,7 @@ def score_split(
         raise UserError(f"--gallery cannot be {gallery}. {nearest(gallery, ('rest', 'train'))}")
     checkpoint, _, settings = restored = restore(ckpt_path, config, options, plugins)
     output_file = output_if(output, "scores", [ckpt_path, config, *settings.options.tables])
-    model, task = checkpoint.model.to(start(settings)), checkpoint.model.task
+    model, task = checkpoint.model.to(inference_device(settings)), checkpoint.model.task
     catalogue, run_items = read_known(restored, model.device)
     items = catalogue.items
     chosen, which = choose_items(items, run_items, split)
@@ -112,7 +112,7 @@ def score_split(
     outputs = infer(model, Inputs(model, chosen, settings.options))
     searched = infer(model, Inputs(model, training, settings.options)) if gallery == "train" else None
     scores, facts = score_model(model, outputs, gallery=searched), caveats(checkpoint, catalogue, chosen)
-    announce("Test" if split == "test" else "Validation", task, scores, facts)
+    say_scores("Test" if split == "test" else "Validation", task, scores, facts)
     results = scores | facts | {"training_items_known": run_items is not None, "items_of_unknown_class": len(strangers)}
     if output_file:
         on_first_process(lambda: output_file.write(partial(write_json, results)))

@@ -21,16 +21,16 @@ from medkin.reports.summary import plain_table
 from medkin.spreadsheet import check_table_path, write_table
 
 
-def show(hits: pd.DataFrame, output: object) -> None:
+def say_hits(hits: pd.DataFrame, output: object) -> None:
     """Every query's hits or, where a file has them all, a few queries'."""
     total = (hits["rank"] == 1).sum()
     shown = spread(hits, MOST_ROWS if output else total)
-    for own in shown:
-        far = " It is far from everything indexed, so its hits may mean little." if own["far"].iloc[0] else ""
-        say(f"\nQuery {own['query'].iloc[0]}.{far}")
+    for group in shown:
+        far = " It is far from everything indexed, so its hits may mean little." if group["far"].iloc[0] else ""
+        say(f"\nQuery {group['query'].iloc[0]}.{far}")
         table = plain_table("rank", "id", "label", "score", "percentile", "")
         table.columns[1].overflow = "fold"
-        for hit in own.astype(object).where(own.notna(), "").to_dict("records"):
+        for hit in group.astype(object).where(group.notna(), "").to_dict("records"):
             mark = "the query" if hit["is_query"] else "same patient" if hit["same_patient"] else ""
             percentile = "" if hit["standing"] == "" else f"{hit['standing']:.0f}%"
             table.add_row(str(hit["rank"]), hit["id"], hit["label"], f"{hit['score']:.6g}", percentile, mark)
@@ -74,7 +74,7 @@ def search(
     for line in queries.notes:
         if line.startswith((PASSED_OVER, DEEPER)):
             say(line)
-    show(hits, output)
+    say_hits(hits, output)
     if opened.header["synthetic"]:
         say("This index's items, or its model's training, are synthetic phantoms.")
     for path in filter(None, (output, sheet)):

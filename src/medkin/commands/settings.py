@@ -22,8 +22,8 @@ from medkin.model.parts import SPEC_KEYS, TRAINING_PARTS, Spec, find_class
 Options = Mapping[str, Any] | Iterable[tuple[str, Any]]
 Pairs = list[tuple[str, Any]]
 
-TEXTS = {f"data.{f.name}" for f in fields(DataOptions) if f.type == str | None}
-TEXTS |= {"trainer.default_root_dir", "model.weights"}
+TEXT_OPTIONS = {f"data.{f.name}" for f in fields(DataOptions) if f.type == str | None}
+TEXT_OPTIONS |= {"trainer.default_root_dir", "model.weights"}
 
 
 class Dumper(yaml.SafeDumper):
@@ -101,7 +101,7 @@ def read_label_map(names: Any) -> dict[str, str | None]:
 def read_value(key: str, value: Any) -> Any:
     """A value as it was typed or written. Names and paths stay text, even if they look like numbers."""
     one_target = key == "data.target" and not isinstance(value, list | tuple) and not str(value).startswith("[")
-    if key in TEXTS or one_target:
+    if key in TEXT_OPTIONS or one_target:
         return None if value in (None, "null") else str(value)
     try:
         if key.rstrip("+") in TEXT_LISTS:
@@ -114,7 +114,7 @@ def read_value(key: str, value: Any) -> Any:
         raise UserError(f"Cannot read --{key} {value}: {error}. Check its brackets and quotes.") from error
 
 
-def flatten(config: dict[str, Any]) -> Pairs:
+def config_pairs(config: dict[str, Any]) -> Pairs:
     """A config as options, one for each argument."""
     pairs: Pairs = []
     for section, values in config.items():
@@ -136,7 +136,7 @@ def as_pairs(options: Options | None) -> Pairs:
 def gather_options(config: str | Path | None, options: Options | None) -> Pairs:
     """The config's values, then the explicit ones, under their dotted names."""
     pairs: Pairs = []
-    configured = flatten(read_config(find_config(config))) if config else []
+    configured = config_pairs(read_config(find_config(config))) if config else []
     # A section beside the model wins over the model's own argument, wherever it stands in the file.
     configured.sort(key=lambda pair: pair[0].partition(".")[0] in BESIDE_MODEL)
     for key, value in [*configured, *as_pairs(options)]:
@@ -145,7 +145,7 @@ def gather_options(config: str | Path | None, options: Options | None) -> Pairs:
         if key.partition(".")[0] not in SECTIONS:
             raise UserError(f"There is no option --{key}. Options start with model., data. or trainer.")
         value = read_value(key, value)
-        pairs += flatten({key: value}) if key in SECTIONS and isinstance(value, dict) else [(key, value)]
+        pairs += config_pairs({key: value}) if key in SECTIONS and isinstance(value, dict) else [(key, value)]
     pairs = [(key.replace("model.init_args.", "model."), value) for key, value in pairs]
     return [("model.class_path" if key == "model" else key, value) for key, value in pairs]
 
@@ -172,7 +172,7 @@ def resolve_model(base: dict[str, Any], pairs: Pairs) -> dict[str, Any]:
     return {"class_path": f"{home}.{found.__name__}", "init_args": plain}
 
 
-def resolve(pairs: Pairs, base: Settings | None = None, needs_model: bool = False) -> Settings:
+def make_settings(pairs: Pairs, base: Settings | None = None, needs_model: bool = False) -> Settings:
     """Lay the options over `base`. Lightning is imported only if a model is needed or named."""
     base = base or Settings()
     merged = base.sections()
@@ -187,7 +187,7 @@ def resolve(pairs: Pairs, base: Settings | None = None, needs_model: bool = Fals
         raise UserError(f"--seed_everything cannot be {seed}. Give a whole number from 0.")
 
     data = merged["data"]
-    textual = TEXTS | TEXT_LISTS | {"data.label_map"}
+    textual = TEXT_OPTIONS | TEXT_LISTS | {"data.label_map"}
     typed = parse(DataOptions, "data", {name: value for name, value in data.items() if f"data.{name}" not in textual})
     options = DataOptions(**(data | typed.as_dict()))
     options.table = [str(Path(table).expanduser().absolute()) for table in options.tables] or None
@@ -195,6 +195,6 @@ def resolve(pairs: Pairs, base: Settings | None = None, needs_model: bool = Fals
     if options.root:
         options.root = str(Path(options.root).expanduser().absolute())
 
-    own = [(key.removeprefix("model."), value) for key, value in pairs if key.startswith("model.")]
-    model = resolve_model(base.model, own) if own or needs_model else base.model
+    model_pairs = [(key.removeprefix("model."), value) for key, value in pairs if key.startswith("model.")]
+    model = resolve_model(base.model, model_pairs) if model_pairs or needs_model else base.model
     return Settings(model, asdict(options), merged["trainer"], int(seed), base.name)

@@ -18,7 +18,7 @@ from medkin.data.queries import Paths
 from medkin.devices import default_device
 from medkin.errors import UserError, nearest
 from medkin.index.files import EMBEDDINGS, FORMAT, ITEMS, MODEL, current, read_header, undisturbed
-from medkin.index.percentiles import Reference, is_far, neighbour_scores, percentiles
+from medkin.index.percentiles import Reference, is_far, neighbour_scores, percentile_ranks
 from medkin.inference.infer import with_predictions
 from medkin.inference.outputs import Outputs, codes, distinct
 from medkin.inference.predictor import Predictor
@@ -128,8 +128,8 @@ class Index:
 
     def ranking(self, measure: str | None = None) -> Ranking:
         """The model's own ranking, or the same with `measure` in its place."""
-        own = Ranking.from_dict(self.header["ranking"])
-        return own if measure in (None, own.name) else Ranking(str(measure), group_first=own.group_first)
+        stored = Ranking.from_dict(self.header["ranking"])
+        return stored if measure in (None, stored.name) else Ranking(str(measure), group_first=stored.group_first)
 
     def outputs(self) -> Outputs:
         """The stored embeddings and predictions, for scoring."""
@@ -223,7 +223,7 @@ class Index:
             "id": found["id"],
             "label": found["label"],
             "score": scores[which, place],
-            "standing": percentiles(scores[which, place], reference),
+            "standing": percentile_ranks(scores[which, place], reference),
             "patient": found["patient"],
             "is_query": asked["pixels"] == found["pixels"],
             "same_patient": identified & (asked["patient"] == found["patient"]),

@@ -18,7 +18,7 @@ def neighbour_scores(ranking: Ranking, gallery: Embedded) -> Reference:
     return {name: np.percentile(values, np.arange(101)).tolist() for name, values in finite.items() if len(values)}
 
 
-def percentiles(scores: np.ndarray, reference: Reference) -> np.ndarray:
+def percentile_ranks(scores: np.ndarray, reference: Reference) -> np.ndarray:
     """The percentage of the gallery's own top-ten scores that each score reaches. NaN for a gallery of one patient."""
     if not reference:
         return np.full(len(scores), np.nan)

@@ -19,7 +19,7 @@ from medkin.model.recipe import Recipe
 from medkin.tasks import Task
 from medkin.user import digest
 
-TEXT = ("id", "path", "label", "patient", "split", "predicted", "case", "pixels")
+TEXT_COLUMNS = ("id", "path", "label", "patient", "split", "predicted", "case", "pixels")
 ROWS_AT_ONCE = 2**14
 # The percentiles of the hits' scores hold until this fraction of the rows are newer than they are.
 STALE_FRACTION = 0.1
@@ -43,8 +43,8 @@ def index_rows(outputs: Outputs, task: Task) -> pd.DataFrame:
     items = pd.concat([outputs.items, prediction_columns(outputs, task)], axis=1)
     if task.column != "label":
         items["predicted"] = None
-    items = items[[*TEXT, "slice", "known_patient", "value", *task.output_columns, *LATER_COLUMNS]]
-    return items.astype(dict.fromkeys([*TEXT, *LATER_COLUMNS], "string"))
+    items = items[[*TEXT_COLUMNS, "slice", "known_patient", "value", *task.output_columns, *LATER_COLUMNS]]
+    return items.astype(dict.fromkeys([*TEXT_COLUMNS, *LATER_COLUMNS], "string"))
 
 
 def write_index(

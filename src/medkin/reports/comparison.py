@@ -16,7 +16,7 @@ from medkin.tasks import Task
 from medkin.tasks.statistics import means, weight_by_score
 
 DEPTHS = tuple(range(5, 101, 5))
-PER_CLASS = ("precision@10", "recall@10", "precision@20", "recall@20")
+CLASS_COLUMNS = ("precision@10", "recall@10", "precision@20", "recall@20")
 SUMMARY = ("precision@10", "precision@5", "precision@20", "recall@10", "recall@20", "f@10", "map", "map@r", "ndcg@10")
 # Curves rank the whole gallery for each query, so past this many pairs a sample of the items queries.
 MOST_PAIRS, FEWEST_QUERIES, MOST_POINTS = 25_000_000, 500, 2000
@@ -61,7 +61,7 @@ def retrieval_tables(outputs: Outputs, task: Task, own: Ranking, device: torch.d
     by_chance = {f"chance/{name}": v for name, v in chance.items()}
     limits = {"chance": chance["precision@10"], "ceiling@10": ceiling["precision@10"]}
     limits |= {f"chance/{name}": chance[name] for name in SUMMARY if name in chance}
-    per_class = [*PER_CLASS, *(f"chance/{name}" for name in PER_CLASS)]
+    per_class = [*CLASS_COLUMNS, *(f"chance/{name}" for name in CLASS_COLUMNS)]
     per_depth = ("precision", "recall", "ceiling", "chance/precision", "chance/recall")
     by_recall = {"chance/precision": random_curve(queries, gallery)}
     summary, by_class, by_depth, curves = [], [], [], []

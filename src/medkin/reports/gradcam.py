@@ -70,7 +70,7 @@ def backbone_heat(name: str, maps: list[Map], total: Tensor, count: int) -> Tens
         heat = (slope.sum((2, 3), keepdim=True) * values).sum(1, keepdim=True)
     elif attended:
         # Only the class token counts. It reads the patches in every block, and each patch with a weight of its own.
-        read = [(own * (x - x.mean((2, 3), keepdim=True))).sum(1, keepdim=True) for x, own in attended]
+        read = [(weight * (x - x.mean((2, 3), keepdim=True))).sum(1, keepdim=True) for x, weight in attended]
         heat = torch.stack(read).sum(0) * slope[0, 0].numel()
     else:
         raise refusal

@@ -40,7 +40,7 @@ def canvas(x: str, y: str) -> Iterator[Axes]:
         yield Figure((5.6, 3.5), layout="constrained").add_subplot(xlabel=x, ylabel=y)
 
 
-def finish(axes: Axes, names: list[str]) -> str:
+def svg_uri(axes: Axes, names: list[str]) -> str:
     if len(names) <= MOST_IN_LEGEND:
         labels = [name if len(name) <= 24 else name[:23] + "…" for name in names]
         axes.legend([*axes.lines, *axes.collections], labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
@@ -60,7 +60,7 @@ def line_plot(table: pd.DataFrame, x: str, y: str, by: str) -> str:
         chance = first.get(f"chance/{y}", first[x])  # On a ROC curve it is the diagonal.
         axes.plot(first[x], chance, ":", color="grey", linewidth=1.2)
         axes.set_ylim(0, 1.02)
-        return finish(axes, [*(str(name) for name, _ in groups), "chance"])
+        return svg_uri(axes, [*(str(name) for name, _ in groups), "chance"])
 
 
 def map_plot(table: pd.DataFrame) -> str:
@@ -68,4 +68,4 @@ def map_plot(table: pd.DataFrame) -> str:
         groups = list(table.groupby(table["label"].fillna("no label")))
         for _, rows in groups:
             axes.scatter(rows["x"], rows["y"], s=8, alpha=0.7, linewidths=0)
-        return finish(axes, [str(name) for name, _ in groups])
+        return svg_uri(axes, [str(name) for name, _ in groups])

@@ -45,26 +45,26 @@ def search_sheet(
     index: Index, read: Catalogue, queries: Outputs, hits: pd.DataFrame, by: str, gradcam: bool
 ) -> Image.Image:
     """With `by="patient"`, a query shows as its middle item."""
-    shown, model = [own[:MOST_HITS] for own in spread(hits)], index.checkpoint.model
+    shown, model = [group[:MOST_HITS] for group in spread(hits)], index.checkpoint.model
     names = index.patients_of(queries.items) if by == "patient" else queries.items["id"]
-    candidates = (np.flatnonzero(names == own["query"].iloc[0]) for own in shown)
+    candidates = (np.flatnonzero(names == group["query"].iloc[0]) for group in shown)
     rows = np.array([places[len(places) // 2] for places in candidates])
     asked, options = with_pixels(read, queries.items.iloc[rows]), read.options
     found = index.items.iloc[pd.concat(shown)["row"]]
     if gradcam:
         require_backbone(model)
-        best = index.embeddings[[own["row"].iloc[0] for own in shown]]
-        own_pictures = overlays(model, Inputs(model, asked, options), np.arange(len(rows)), likeness(best))
-        pictures = iter(explained(index, found, queries.embeddings[rows.repeat([len(own) for own in shown])]))
+        best = index.embeddings[[group["row"].iloc[0] for group in shown]]
+        query_pictures = overlays(model, Inputs(model, asked, options), np.arange(len(rows)), likeness(best))
+        pictures = iter(explained(index, found, queries.embeddings[rows.repeat([len(group) for group in shown])]))
     else:
-        own_pictures, pictures = pictures_of(asked, options.size), iter(indexed_pictures(found, options.intensity))
+        query_pictures, pictures = pictures_of(asked, options.size), iter(indexed_pictures(found, options.intensity))
 
     # A query's folder gives its label only if the index has that class. Its copy in the index is surer still.
     copies = index.items[among(index.items["pixels"], asked["pixels"])].groupby("pixels")["label"].first()
     labels = asked["pixels"].map(copies).astype(object).combine_first(asked["label"])
     labels = labels.where(labels.isin(index.items["label"].dropna().unique()))
     drawn = []
-    for own, picture, label in zip(shown, own_pictures, labels, strict=True):
-        row = pd.concat([pd.DataFrame({"id": own["query"][:1], "label": [label]}), own[["id", "label"]]])
-        drawn.append(hit_row(row, index.task, [picture, *(next(pictures) for _ in range(len(own)))]))
+    for group, picture, label in zip(shown, query_pictures, labels, strict=True):
+        row = pd.concat([pd.DataFrame({"id": group["query"][:1], "label": [label]}), group[["id", "label"]]])
+        drawn.append(hit_row(row, index.task, [picture, *(next(pictures) for _ in range(len(group)))]))
     return draw_sheet(drawn)

@@ -28,7 +28,7 @@ class Collector:
 
     def drain(self) -> dict[str, np.ndarray]:
         """All processes' rows in the order of their ids, less the repeats with which a sampler pads."""
-        batches = [batch for own in gather(self.batches) for batch in own]
+        batches = [batch for of_process in gather(self.batches) for batch in of_process]
         self.batches = []
         if not batches:
             return {}

@@ -66,14 +66,14 @@ def refuse_idle_parts(arguments: Mapping[str, Any], model: Model) -> None:
         raise UserError("--model.augmentation cannot take effect, as this model trains no backbone. Leave it out.")
 
 
-def find(option: str, spec: Spec) -> type:
+def find_part(option: str, spec: Spec) -> type:
     path = as_dict(spec)["class_path"]
     return import_class(path if "." in path else f"{TRAINING_PARTS[option]}.{path}", BASES[option])
 
 
-def make(option: str, spec: Spec, **context: Any) -> Any:
+def make_part(option: str, spec: Spec, **context: Any) -> Any:
     """The class is given its `init_args`, and whichever of `context` it asks for."""
-    found = find(option, spec)
+    found = find_part(option, spec)
     hints = {name: str(parameter.annotation) for name, parameter in inspect.signature(found).parameters.items()}
 
     def typed(value: Any, hint: str = "") -> Any:
@@ -91,7 +91,7 @@ def make(option: str, spec: Spec, **context: Any) -> Any:
 
 def make_loss(spec: Spec, head: Head, targets: Tensor) -> nn.Module:
     """The loss, once it has given a gradient on a few of the training targets."""
-    criterion = make("loss", spec).to(targets.device)
+    criterion = make_part("loss", spec).to(targets.device)
     name = f"--model.loss {type(criterion).__name__}"
     if is_trainable(criterion):
         raise UserError(f"{name} has weights of its own, which medkin would not train. Name another loss.")
@@ -115,7 +115,7 @@ class Augmentations(nn.ModuleList):
     """(B, C, H, W) → (B, C, H', W'), through each module in turn."""
 
     def __init__(self, specs: list[Spec]) -> None:
-        super().__init__(make("augmentation", spec) for spec in specs)
+        super().__init__(make_part("augmentation", spec) for spec in specs)
         for name in (type(module).__name__ for module in self):
             for pattern, reason in UNSUITABLE.items():
                 if re.search(pattern, name):

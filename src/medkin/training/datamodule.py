@@ -45,7 +45,7 @@ class DataModule(L.LightningDataModule):
         self.datasets: dict[str, Dataset] = {}
         self.inherited: pd.DataFrame | None = None
         self.announced = False
-        self.made: dict[tuple[Model, str], Inputs] = {}
+        self.cached_inputs: dict[tuple[Model, str], Inputs] = {}
 
     @classmethod
     def from_datasets(  # type: ignore[override]
@@ -82,9 +82,9 @@ class DataModule(L.LightningDataModule):
         return items[items["split"] == split].reset_index(drop=True)
 
     def inputs(self, model: Model, split: str) -> Inputs:
-        if (model, split) not in self.made:
-            self.made[model, split] = Inputs(model, self.items(split), self.options)
-        return self.made[model, split]
+        if (model, split) not in self.cached_inputs:
+            self.cached_inputs[model, split] = Inputs(model, self.items(split), self.options)
+        return self.cached_inputs[model, split]
 
     @property
     def task(self) -> Task:

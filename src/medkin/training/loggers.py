@@ -14,7 +14,7 @@ from medkin.user import digest
 
 # Signs that MLflow refuses or Lightning strips, and the slashes and dots that would make a name another path.
 ILLEGAL = re.compile(r"[^A-Za-z0-9_/. -]|(?<![^/])/|/$|(?<![^/])\.")
-LONGEST = 200
+LONGEST_NAME = 200
 # These data options may spell out folders or patients.
 PRIVATE = ("mask_pattern", "patient_pattern")
 
@@ -30,7 +30,7 @@ def legal_name(name: str, others: Collection[str] = ()) -> str:
         legal += ("." if prefix in others else "/") + part
         prefix += f"/{part}"
     legal = ILLEGAL.sub(lambda sign: f"_{ord(sign[0]):x}_", legal.replace("@", "_at_"))
-    return legal if len(legal) <= LONGEST else f"{legal[: LONGEST - 9]}_{digest(name)[:8]}"
+    return legal if len(legal) <= LONGEST_NAME else f"{legal[: LONGEST_NAME - 9]}_{digest(name)[:8]}"
 
 
 def log_legally(logger: Logger, metrics: Mapping[str, float], step: int | None = None) -> None:

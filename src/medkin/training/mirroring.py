@@ -28,13 +28,13 @@ def choose_flips(flip: bool | Literal["auto"], items: pd.DataFrame, recipe: Reci
     """Whether to train on mirror images. It says what it finds."""
     if not flip:
         return False
-    told = sides_tell_apart(items.assign(label=recipe.task.strata(items)), recipe.options.size, recipe.channels)
-    if told:
+    pair = sides_tell_apart(items.assign(label=recipe.task.strata(items)), recipe.options.size, recipe.channels)
+    if pair:
         outcome = "off" if flip == "auto" else "on, as --model.flip true asks, which hides that from the network"
-        say(f"Left and right tell {told[0]} from {told[1]} in the training images. Mirroring is {outcome}.")
+        say(f"Left and right tell {pair[0]} from {pair[1]} in the training images. Mirroring is {outcome}.")
     elif flip == "auto":
         say("Left and right do not tell the training images apart. Mirroring is on.")
-    return not (told and flip == "auto")
+    return not (pair and flip == "auto")
 
 
 def sides_tell_apart(items: pd.DataFrame, size: int, channels: Channels) -> tuple[str, str] | None:

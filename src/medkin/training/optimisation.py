@@ -16,7 +16,7 @@ from torch.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
 
 from medkin.errors import UserError
 from medkin.model.parts import Spec, as_dict
-from medkin.training.custom_parts import find, make
+from medkin.training.custom_parts import find_part, make_part
 from medkin.training.schedule import one_cycle
 
 WEIGHT_DECAY = 0.05
@@ -67,7 +67,7 @@ class Optimisation:
         if not self.optimizer:
             return torch.optim.AdamW(params, self.lr, weight_decay=decay.get("weight_decay", WEIGHT_DECAY), fused=fused)
         spec = as_dict(self.optimizer)
-        return make("optimizer", spec | {"init_args": decay | spec["init_args"]}, params=params, lr=self.lr)
+        return make_part("optimizer", spec | {"init_args": decay | spec["init_args"]}, params=params, lr=self.lr)
 
     def rates(self, optimizer: Optimizer, lr: float) -> list[float]:
         """What `lr` comes to in each group."""
@@ -87,7 +87,7 @@ class Optimisation:
     def make_scheduler(self, optimizer: Optimizer, steps: float) -> dict[str, Any]:
         """Lightning's config for it, in a run of that many steps. Its length and peak rates need not be given."""
         assert self.lr_scheduler
-        spec, found = as_dict(self.lr_scheduler), find("lr_scheduler", self.lr_scheduler)
+        spec, found = as_dict(self.lr_scheduler), find_part("lr_scheduler", self.lr_scheduler)
         given, asked = dict(spec["init_args"]), inspect.signature(found).parameters
         context: dict[str, Any] = {"optimizer": optimizer, "max_lr": self.rates(optimizer, optimizer.defaults["lr"])}
         given |= {name: self.rates(optimizer, given[name]) for name in RATES if type(given.get(name)) in (int, float)}
@@ -106,7 +106,7 @@ class Optimisation:
                     "or give it a `monitor`, such as train/loss."
                 )
 
-        scheduler = make("lr_scheduler", spec | {"init_args": given}, **context)
+        scheduler = make_part("lr_scheduler", spec | {"init_args": given}, **context)
         if isinstance(scheduler, OneCycleLR) and scheduler.total_steps < steps:
             raise UserError(
                 f"{found.__name__} is given {scheduler.total_steps} steps, and the run has {steps}. "
@@ -143,14 +143,14 @@ def without_numpy(state: Any) -> Any:
 
 def refuse_overruled(arguments: Mapping[str, Any], explicit: Collection[str]) -> None:
     """A named class's own rate or decay wins over the model's. That may be a config's, but not an `explicit` option."""
-    for option, part, own in OVERRULED:
-        if f"model.{option}" in explicit and arguments.get(part) and own in as_dict(arguments[part])["init_args"]:
-            raise UserError(f"--model.{option} cannot take effect beside --model.{part}.{own}. Give only the second.")
+    for option, part, name in OVERRULED:
+        if f"model.{option}" in explicit and arguments.get(part) and name in as_dict(arguments[part])["init_args"]:
+            raise UserError(f"--model.{option} cannot take effect beside --model.{part}.{name}. Give only the second.")
 
 
 def refuse_new_rates(stored: Mapping[str, Any], arguments: Mapping[str, Any], origin: object) -> None:
     """For a run that is resumed."""
-    if stored.get("lr_scheduler") and issubclass(find("lr_scheduler", stored["lr_scheduler"]), ReduceLROnPlateau):
+    if stored.get("lr_scheduler") and issubclass(find_part("lr_scheduler", stored["lr_scheduler"]), ReduceLROnPlateau):
         for option in ("lr", "backbone_lr_scale", "weight_decay"):
             if stored.get(option) != arguments.get(option):
                 raise UserError(

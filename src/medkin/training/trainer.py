@@ -57,7 +57,7 @@ def make_trainer(options: dict[str, Any]) -> L.Trainer:
     }
     requeue_on_signal()
     cluster = cluster_options(options, 0 if accelerator == "cpu" else torch.cuda.device_count())
-    own_plugins = {CheckpointIO: AtomicCheckpointIO(), ClusterEnvironment: cluster.pop("environment", None)}
+    default_plugins = {CheckpointIO: AtomicCheckpointIO(), ClusterEnvironment: cluster.pop("environment", None)}
     chosen: dict[str, Any] = defaults | cluster | options
     if (precision := str(chosen["precision"])) in ("16-true", "bf16-true", "64", "64-true"):
         raise UserError(f"--trainer.precision {precision} would recast the fitted state. Use 32 or a -mixed one.")
@@ -65,7 +65,7 @@ def make_trainer(options: dict[str, Any]) -> L.Trainer:
         # The steps before and after the epochs need the same processes, which only plain DDP keeps alive.
         chosen["strategy"] = "ddp"
     callbacks, plugins = (chosen.get(name) or [] for name in ("callbacks", "plugins"))
-    lacking = [own for kind, own in own_plugins.items() if own and not any(isinstance(p, kind) for p in plugins)]
+    lacking = [one for kind, one in default_plugins.items() if one and not any(isinstance(p, kind) for p in plugins)]
     chosen["plugins"] = [*plugins, *lacking]
     chosen["enable_checkpointing"] = any(isinstance(callback, Checkpoint) for callback in callbacks)
     try:

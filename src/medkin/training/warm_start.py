@@ -101,8 +101,8 @@ class EarlierRun(NamedTuple):
                 pairs["the head"] = model.head, earlier.head
         for part, source in pairs.values():
             # This run makes the fusion's choice on its own validation split.
-            own = {"choice": part.choice} if part is model.fusion and hasattr(part, "choice") else {}
-            part.load_state_dict(source.state_dict() | own)
+            kept = {"choice": part.choice} if part is model.fusion and hasattr(part, "choice") else {}
+            part.load_state_dict(source.state_dict() | kept)
         if pairs:
             say(f"Starting from {self.path}: {listing(pairs)}. Any other part starts afresh.")
         return {name: part for name, (part, _) in pairs.items()}
