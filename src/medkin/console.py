@@ -31,13 +31,12 @@ def printable(text: str) -> str:
     return UNPRINTABLE.sub("\ufffd", text)
 
 
-def say(message: str | ConsoleRenderable) -> None:
-    if not is_first_process():
-        return
-    if isinstance(message, str):
-        console.print(printable(message))
-    else:
-        console.print(Segments(part._replace(text=printable(part.text)) for part in console.render(message)))
+def say(*messages: str | ConsoleRenderable) -> None:
+    for message in messages if is_first_process() else ():
+        if isinstance(message, str):
+            console.print(printable(message))
+        else:
+            console.print(Segments(part._replace(text=printable(part.text)) for part in console.render(message)))
 
 
 def progress(steps: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:

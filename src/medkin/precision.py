@@ -8,7 +8,7 @@ import torch
 
 # torch's `fp32_precision` flags. One that is "none" follows its backend's, which follows the generic one, so parents
 # come first. They are reached through torch._C because the public setter of mkldnn's own flag sets the generic one.
-FLAGS = [
+PRECISION_FLAGS = [
     ("generic", "all"),
     *((backend, operator) for backend in ("cuda", "mkldnn") for operator in ("all", "matmul", "conv", "rnn")),
 ]
@@ -32,7 +32,7 @@ def full_float32() -> Iterator[None]:
         # torch refuses to read its older flags unless they agree with the newer, so both are set.
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.allow_tf32 = False
-        for flag in FLAGS:
+        for flag in PRECISION_FLAGS:
             torch._C._set_fp32_precision_setter(*flag, "ieee")
         _inside += 1
     try:
@@ -47,8 +47,8 @@ def full_float32() -> Iterator[None]:
 def _take_flags() -> Callable[[], None]:
     """Returns what puts the user's flags back. Reading them changes them."""
     get, put = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
-    in_effect, own = {flag: get(*flag) for flag in FLAGS}, {}
-    for flag in FLAGS:
+    in_effect, own = {flag: get(*flag) for flag in PRECISION_FLAGS}, {}
+    for flag in PRECISION_FLAGS:
         own[flag] = get(*flag)
         put(*flag, "none")  # Its children now show their own values.
     matmul = torch.get_float32_matmul_precision()
@@ -60,7 +60,7 @@ def _take_flags() -> Callable[[], None]:
     def restore() -> None:
         torch.set_float32_matmul_precision(matmul)
         torch.backends.cudnn.allow_tf32 = cudnn
-        for flag in FLAGS:
+        for flag in PRECISION_FLAGS:
             put(*flag, own[flag])
             # Untouched, cuDNN's flags read "tf32" yet give way to a parent. No setter brings that state back.
             if get(*flag) != in_effect[flag]:

@@ -90,7 +90,7 @@ POOLS = {
 def test_a_plug_in_backbone(pretend_cuda, make_model, pool):
     model = make_model(["DenCeption"])
     assert_trains_as_on_the_cpu(
-        PlugIn(POOLS[pool]), 9, lambda network, images: model.deep_features(images, {"own": network})["own"]
+        PlugIn(POOLS[pool]), 9, lambda network, images: model.deep_features(images, {"own": network}, False)["own"]
     )
 
 

@@ -6,6 +6,8 @@ import pytest
 from PIL import Image
 
 from medkin import UserError, load_model
+from medkin.commands.compare import compare
+from medkin.commands.export import export
 from medkin.commands.fit import fit
 from medkin.commands.onnx import onnx
 from medkin.commands.predict import predict
@@ -42,3 +44,15 @@ def test_an_svm_on_a_trained_network(options, quick, tmp_path):
     assert type(load_model(checkpoint).classifier).__name__ == "SVM"
     assert error_on_the_test_split(predict(checkpoint, gradcam=tmp_path / "heat")) < 6
     assert len(list((tmp_path / "heat").glob("*.gradcam.png"))) == 60
+
+
+def test_compare_tells_of_missing_patients_and_refuses_other_values(options, tmp_path, capsys):
+    table = pd.read_csv(options["data.table"])
+    table.assign(age=table["age"] + 1).to_csv(tmp_path / "other.csv", index=False)
+    for name, more in {"one": {}, "other": {"data.table": tmp_path / "other.csv"}}.items():
+        export(tmp_path / name, options=options | more, config="vesselness_forest.yaml")
+    capsys.readouterr()
+    compare(tmp_path / "one", tmp_path / "report")
+    assert "counts as its own patient" in capsys.readouterr().out
+    with pytest.raises(UserError, match="different values"):
+        compare([tmp_path / "one", tmp_path / "other"], tmp_path / "report")

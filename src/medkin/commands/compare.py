@@ -10,6 +10,7 @@ from medkin.atomic import write_text
 from medkin.console import listing, say
 from medkin.devices import default_device, devices_line
 from medkin.errors import UserError, nearest
+from medkin.index.changes import same
 from medkin.index.index import Index
 from medkin.output import OutputFile
 from medkin.reports.comparison import Tables, head_tables, map_table, query_rows, retrieval_tables
@@ -28,8 +29,8 @@ def require_alike(indexes: list[Index]) -> None:
         theirs, both = index.items.set_index("id"), f"{first.folder} and {index.folder}"
         if odd := sorted(ours.index.symmetric_difference(theirs.index)):
             raise UserError(f"{both} hold different items ({listing(odd, 3)}). Export both from the same data.")
-        for column, name in (("split", "splits"), ("label", "labels"), ("patient", "patients")):
-            differs = ours[column].fillna("") != theirs[column].fillna("").reindex(ours.index)
+        for column, name in (("split", "splits"), ("label", "labels"), ("value", "values"), ("patient", "patients")):
+            differs = ~same(ours[column], theirs[column].reindex(ours.index))
             if differs.any():
                 raise UserError(
                     f"{both} have different {name}, for {differs.sum():,} items ({listing(ours.index[differs], 3)}), "
@@ -65,10 +66,10 @@ def page_section(index: Index, name: str, everything: bool) -> Section:
 
 def protocol_notes(indexes: list[Index], everything: bool) -> list[str]:
     first = indexes[0]
-    items = first.items[first.items["label"].notna() & (everything | held_out(first.items))]
+    items = first.items[first.items[first.task.column].notna() & (everything | held_out(first.items))]
     count, unit = (items["case"].nunique(), "cases") if first.header["per_case"] else (len(items), "items")
     notes = []
-    if count:
+    if count and first.task.relevance(items) is not None:
         which = f"{count:,} {'labelled' if everything else 'held-out'} {unit}"
         asking = len(query_rows(count))
         who = f"Each of the {which}" if asking == count else f"Each of a sample of {asking:,} of the {which}"

@@ -125,8 +125,7 @@ def crossval(
     if items.empty:
         raise UserError("Cross-validation needs labels. Give them by class folders or --data.table.")
     splits, task = make_folds(items, catalogue.task, folds, settings.options), catalogue.task.for_items(items)
-    for line in catalogue.notes:
-        say(line)
+    say(*catalogue.notes)
     design = make_module(settings).design
     if (earlier := design.earlier_run()) and (seen := earlier.has_seen(items).count()):
         raise UserError(

@@ -158,8 +158,7 @@ def describe(
     table = pd.concat([items[["id", "label", "patient"]], values], axis=1)
     if len(ids := items["id"][values.isna().all(axis=1)]):
         notes.append(f"{len(ids):,} items have an empty mask or region, so their cells are blank: {listing(ids, 3)}.")
-    for line in notes + labelling.notes:
-        say(line)
+    say(*notes, *labelling.notes)
     if output_file:
         output_file.write(partial(write_table, table))
         say(f"Wrote {len(descriptors.names):,} features of {len(table):,} items to {output}")

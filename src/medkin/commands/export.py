@@ -153,8 +153,7 @@ def export(
         else:
             settings = make_settings(gather_options(config, options), needs_model=True)
             restored, catalogue = without_epochs(settings, config, device)
-        for line in catalogue.notes:
-            say(line)
+        say(*catalogue.notes)
         if exists and not (append or overwrite):
             require_all_kept(read_items(folder), catalogue.items, folder)
         done = fill_index(folder, restored, catalogue, old, known)

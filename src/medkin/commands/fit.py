@@ -104,7 +104,7 @@ def same_split(restored: Restored, device: torch.device, origin: Path) -> Catalo
     items = catalogue.items
     if lost := run_items.count(*SPLITS) - int(items["run_split"].isin(SPLITS).sum()):
         raise UserError(f"{lost:,} items of {origin}'s run are gone or changed. Restore them, or start a new run.")
-    new = items["id"][items["run_split"].isna() & items["label"].notna()]
+    new = items["id"][items["run_split"].isna() & items[catalogue.task.column].notna()]
     notes = [f"Resuming {origin} with its own split."]
     if len(new):
         notes.append(f"{len(new):,} items are not of that run, and so not used: {listing(new, 3)}.")

@@ -63,8 +63,7 @@ def predict(
         raise UserError(f"{ckpt_path} was fitted without labels, so it predicts nothing. Use `export` and `search`.")
     model.to(inference_device(settings))
     catalogue, _ = read_known(restored, model.device, replace(settings.options, classes=None))
-    for line in catalogue.notes:
-        say(line)
+    say(*catalogue.notes)
     inputs = Inputs(model, catalogue.items, settings.options)
     if gradcam:
         write_overlays(model, inputs, Path(gradcam).expanduser())

@@ -36,8 +36,7 @@ def caveats(checkpoint: Checkpoint, catalogue: Catalogue, items: pd.DataFrame) -
 def say_scores(title: str, task: Task, scores: Scores, facts: Caveats) -> None:
     say(f"{title} scores on {scores['items']:,} items:")
     say(score_table(scores, task))
-    for line in caveat_lines(facts):
-        say(line)
+    say(*caveat_lines(facts))
 
 
 def choose_items(items: pd.DataFrame, run_items: RunItems | None, split: str) -> tuple[pd.DataFrame, str]:

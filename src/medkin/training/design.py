@@ -102,8 +102,7 @@ class Design:
                 f"The training items have {found}, and this model learns from two or more classes. Give labels by "
                 "class folders or --data.table, or use denception_descriptors.yaml, which needs none."
             )
-        for line in mask_notes(model.recipe, data.catalogue.items):
-            say(line)
+        say(*mask_notes(model.recipe, data.catalogue.items))
         copied = earlier.copy_weights(model) if earlier else {}
         if earlier and strict and not copied:
             raise UserError(
