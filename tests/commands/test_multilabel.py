@@ -10,7 +10,7 @@ from pictures import cloud
 from PIL import Image
 from sklearn import metrics
 
-from medkin import Index, load_model
+from medkin import Index, UserError, load_model
 from medkin.commands.config import packaged_configs
 from medkin.commands.crossval import crossval
 from medkin.commands.export import export
@@ -124,3 +124,39 @@ def test_cells_with_bars_give_the_same_model_as_columns(data, tmp_path):
     first = fit("vesselness_forest.yaml", data | own)
     again = fit("vesselness_forest.yaml", data | own | {"data.table": first / "split.csv", "data.target": None})
     pd.testing.assert_frame_equal(*(predict(run / "best.ckpt")[["label", *COLUMNS]] for run in (first, again)))
+
+
+@pytest.fixture
+def edited(data, tmp_path):
+    def write(change):
+        change(pd.read_csv(data["data.table"])).to_csv(tmp_path / "edited.csv", index=False)
+        return {"data.table": tmp_path / "edited.csv"}
+
+    return write
+
+
+def test_a_label_that_is_not_read_is_unknown_and_never_absent(best, edited):
+    lacking = score(best, edited(lambda table: table.drop(columns="bottom")))
+    assert np.isnan(lacking["specificity/bottom"])
+    for option in ("data.target", "data.classes"):
+        assert score(best, {option: LABELS[:2]}) == pytest.approx(lacking, nan_ok=True)
+
+
+def test_a_label_with_no_known_negative_is_left_out_of_the_means(data, best, edited, capsys):
+    lacking = score(best, edited(lambda table: table.drop(columns="bottom")))
+    one_sided = score(best, edited(lambda table: table.replace({"bottom": {0: np.nan}})))
+    assert "No item is known to lack bottom" in capsys.readouterr().out
+    for name in ("f1", "precision", "auroc", "pr_auc", "balanced_accuracy", "chance/f1"):
+        assert one_sided[name] == pytest.approx(lacking[name])
+    with pytest.raises(UserError, match="If a blank cell means no"):
+        ones = edited(lambda table: table.replace({name: {0: np.nan} for name in LABELS}))
+        fit("vesselness_forest.yaml", data | ones)
+
+
+def test_an_append_keeps_a_label_whose_column_is_missing(best, edited, tmp_path):
+    before = export(tmp_path / "index", best).items["label"]
+    table = edited(lambda table: table.drop(columns="bottom").assign(top=1))
+    after = export(tmp_path / "index", options=table, append=True).items["label"]
+    assert after.str.contains(r"(?:^|\|)top").all()
+    for sign in (r"(?:^|\|)bottom", r"\?bottom"):
+        assert after.str.contains(sign).equals(before.str.contains(sign))

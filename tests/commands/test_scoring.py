@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from medkin.commands import scoring
+from medkin.commands.export import export
 from medkin.commands.fit import fit
 from medkin.commands.predict import predict
 
@@ -83,3 +84,15 @@ def test_moved_images_keep_the_labels_and_patients_of_a_table_left_behind(make_f
     best = fit("rdbsm_colour_texture.yaml", options | {"trainer.default_root_dir": tmp_path}) / "best.ckpt"
     before = scoring.test(best)
     assert scoring.test(best, {"data.root": (tmp_path / "data").rename(tmp_path / "moved")}) == pytest.approx(before)
+
+
+def test_a_warm_start_with_no_record_never_claims_to_know_the_training_items(run, make_folder, quick, tmp_path, capsys):
+    (tmp_path / "lone.ckpt").write_bytes((run / "best.ckpt").read_bytes())
+    other = make_folder(tmp_path / "other", {"across": 12, "down": 12, "slant": 12}, first=100)
+    options = {"data.root": other, "model.weights": tmp_path / "lone.ckpt", "trainer.default_root_dir": tmp_path}
+    best = fit("denception_oct.yaml", quick | options) / "best.ckpt"
+    capsys.readouterr()
+    for data in ({}, {"data.root": make_folder(tmp_path / "first", {"across": 12, "down": 12})}):
+        assert scoring.validate(best, data)["training_items_known"] is False
+        assert "whose record was not at hand" in capsys.readouterr().out
+    assert not export(tmp_path / "index", best).header["training_items_known"]

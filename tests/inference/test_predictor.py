@@ -5,6 +5,7 @@ import tempfile
 from dataclasses import FrozenInstanceError
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -102,3 +103,22 @@ def test_a_recipe_cannot_be_changed(run):
 
 def test_items_have_the_stated_columns(folder):
     assert set(read_catalogue(DataOptions(root=str(folder), size=32)).items) == {*READ, *CACHED, *ANNOTATED}
+
+
+def test_a_query_never_takes_the_row_of_its_namesake_in_another_folder(folder, tmp_path, capsys):
+    files = sorted(folder.glob("*/*"))
+    pd.DataFrame({"file": [path.name for path in files], "sex": [*"FM"] * 36}).to_csv(tmp_path / "t.csv", index=False)
+    data = {"data.root": folder, "data.table": tmp_path / "t.csv", "data.columns": "sex", "data.size": 32}
+    model = export(tmp_path / "index", options=data, config="rdbsm_colour_texture").checkpoint.model
+    for patient in ("p1", "p2"):
+        (tmp_path / patient).mkdir()
+        (tmp_path / patient / "left.png").write_bytes(files[0].read_bytes())
+    (tmp_path / "q.csv").write_text("file,sex\np1/left.png,F\n")
+    assert model.embed(tmp_path / "p1/left.png", tmp_path / "q.csv")[0, -2:].tolist() == [1, 0]
+    assert model.embed(tmp_path / "p2/left.png", tmp_path / "q.csv")[0, -2:].tolist() == pytest.approx(
+        [0.5, 0.5], abs=0.1
+    )
+    assert "With no row in the table" in capsys.readouterr().out
+    (tmp_path / "q.csv").write_text("file,sex\np1/left.png,Female\n")
+    model.embed(tmp_path / "p1/left.png", tmp_path / "q.csv")
+    assert "Training met no sex of Female" in capsys.readouterr().out

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import yaml
+from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.plugins import TorchSyncBatchNorm
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 from pictures import clouds
@@ -141,3 +142,9 @@ def test_synchronising_batch_norm_changes_no_output_and_thaws_nothing(arguments,
     assert (after, strategy._layer_sync) == (before, None)
     torch.testing.assert_close(outputs, expected)
     assert not any(isinstance(part, torch.nn.BatchNorm2d) for part in network.modules())
+
+
+def test_a_callback_that_would_seek_the_worst_score_is_refused():
+    make_trainer({"callbacks": [EarlyStopping("val/mae"), EarlyStopping("val/auroc", mode="max")]})
+    with pytest.raises(UserError, match="would seek the lowest val/selection"):
+        make_trainer({"callbacks": [EarlyStopping("val/selection")]})

@@ -91,7 +91,7 @@ def fill_index(folder: Path, restored: Restored, catalogue: Catalogue, old: Exis
     items, kept, corrected = catalogue.items.assign(inputs=other_inputs(catalogue.items, model.recipe)), None, 0
     if old:
         root = Path(data.root or "phantoms")
-        kept, corrected, items = find_changes(old.items, items, root, bool(data.tables), old.tabled)
+        kept, corrected, items = find_changes(old.items, items, model.task, root, bool(data.tables), old.tabled)
     outputs = None if items.empty else infer(model, Inputs(model, items, data))
     before = old.header if old else {}
     about = {
@@ -149,7 +149,7 @@ def export(
             restored = for_appending(restored, old, folder) if old else restored
             restored.checkpoint.model.to(device)
             catalogue, run_items = read_known(restored, device)
-            known = run_items is not None
+            known = bool(run_items and run_items.is_whole)
         else:
             settings = make_settings(gather_options(config, options), needs_model=True)
             restored, catalogue = without_epochs(settings, config, device)

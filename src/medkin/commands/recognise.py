@@ -18,6 +18,10 @@ NO_RECORD = (
     "The run's record is not beside this checkpoint, so medkin cannot tell whether the model was trained on any of "
     "these images or patients. If it was, scores flatter. Use the checkpoint in the run's own folder."
 )
+NO_EARLIER_RECORD = (
+    "This run started from a checkpoint whose record was not at hand, so medkin cannot tell whether those weights were "
+    "trained on any of these images or patients. If they were, scores flatter."
+)
 
 
 def read_known(
@@ -27,7 +31,12 @@ def read_known(
     checkpoint, record, settings = restored
     catalogue = read_catalogue(options or settings.options, strict, device)
     items, task = catalogue.items, checkpoint.model.task
-    items = items.assign(named_split=items["split"], label=as_known(items["label"], task))
+    labels, targets = as_known(items["label"], task), catalogue.options.targets
+    if asked := set(map(class_key, catalogue.options.classes or (targets if len(targets) > 1 else ()))):
+        # The data says nothing of a label that the options leave out.
+        unread = [name for name in task.classes if class_key(name) not in asked]
+        labels = task.restated(labels, unread, pd.Series(None, labels.index, object))
+    items = items.assign(named_split=items["split"], label=labels)
     run_items = record.run_items
     if run_items is None:
         # A split follows from the data alone, so the run's own data gives the run's own split again.
@@ -36,6 +45,8 @@ def read_known(
     if run_items is None:
         return replace(catalogue, items=items.assign(run_split=None), notes=[*catalogue.notes, NO_RECORD]), None
     known, notes = run_items.recognise(items, relabel=not catalogue.options.tables), list(catalogue.notes)
+    if not run_items.is_whole:
+        notes.append(NO_EARLIER_RECORD)
     of_known_class = items.index.isin((members := task.memberships(items)).index[members.isin(task.classes)])
     overruled = of_known_class & known["label"].ne(items["label"])
     if overruled.any():

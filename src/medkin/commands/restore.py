@@ -62,6 +62,8 @@ def data_for(recipe: Recipe, paths: dict[str, Any] | None, pairs: Pairs) -> dict
             if data[name] and f"data.{name}" not in given:
                 say(f"The run's --data.{name} describes {old}, and does not hold for {new}.")
             data[name] = []
+    if given.get("data.label_column") and not isinstance(data["target"], str):
+        data["target"] = None
     if not (data["table"] or given.get("data.table")):
         data |= dict.fromkeys(TABLE_OPTIONS)
     pattern = PurePath(data["mask_pattern"] or "")

@@ -84,7 +84,8 @@ def score_split(
     chosen = chosen[chosen[task.column].notna()]
     if chosen.empty or not task.outputs:
         raise UserError(
-            f"These items or this model have no {task.target} to score. Give --data.table, or use `predict`."
+            f"These items or this model have no {task.target} to score. Give --data.table, with --data.target "
+            "if its columns are not the run's, or use `predict`."
         )
     members = task.memberships(chosen)
     known = members.isin([*task.classes, NONE])
@@ -105,6 +106,8 @@ def score_split(
         notes.append(f"The model lacks {names}, which {count:,} items have, so that counts in retrieval only.")
     if absent := sorted(set(task.classes) - set(members)):
         notes.append(f"No item is of {listing(absent)}, so the class scores leave that out.")
+    if one_sided := task.without_negatives(chosen):
+        notes.append(f"No item is known to lack {listing(one_sided)}, so the class scores leave that out.")
     if model.classifier and not model.finished:
         notes.append("This checkpoint is from before the run's last step, so the network's own head predicts.")
     say("\n".join(notes))
@@ -112,7 +115,11 @@ def score_split(
     searched = infer(model, Inputs(model, training, settings.options)) if gallery == "train" else None
     scores, facts = score_model(model, outputs, gallery=searched), caveats(checkpoint, catalogue, chosen)
     say_scores("Test" if split == "test" else "Validation", task, scores, facts)
-    results = scores | facts | {"training_items_known": run_items is not None, "items_of_unknown_class": len(strangers)}
+    results = (
+        scores
+        | facts
+        | {"training_items_known": bool(run_items and run_items.is_whole), "items_of_unknown_class": len(strangers)}
+    )
     if output_file:
         on_first_process(lambda: output_file.write(partial(write_json, results)))
     return results

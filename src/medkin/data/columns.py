@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from medkin.console import listing, say
 from medkin.data.items import COLUMN_PREFIX
 from medkin.data.tables.cells import is_number, spelling
 from medkin.errors import UserError
@@ -57,6 +58,8 @@ def encode_columns(items: pd.DataFrame, coding: Coding) -> Tensor:
         positions, cells = pd.factorize(items[COLUMN_PREFIX + name])
         if "categories" in code:
             one_hot = dict(zip(code["categories"], np.eye(len(code["categories"])), strict=True))
+            if strange := [cell for cell in cells if spelling(cell) not in one_hot]:
+                say(f"Training met no {name} of {listing(strange)}, only {listing(one_hot)}, so it counts as missing.")
             rows = [*(one_hot.get(spelling(cell), code["shares"]) for cell in cells), code["shares"]]
         elif text := [cell for cell in cells if not is_number(cell)]:
             raise UserError(

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from medkin.console import listing
 from medkin.errors import UserError
 from medkin.io.channels import GREY, RGB, Channels, channel_names, is_picture
 
@@ -56,6 +57,6 @@ def require_channels(own: Channels, wanted: Channels, name: object) -> None:
     unnamed = by_number in (own, wanted) and len(own) == len(wanted) and not is_picture(by_number)
     if not (own == wanted or unnamed or (is_picture(own) and is_picture(wanted))):
         raise UserError(
-            f"{name} has the channels {', '.join(own)}, but the model's images have {', '.join(wanted)}. "
+            f"{name} has the channels {listing(own)}, but the model's images have {', '.join(wanted)}. "
             "Keep images of different kinds apart."
         )

@@ -15,7 +15,7 @@ from medkin.user import digest
 
 TEXT_COLUMNS = ("id", "case", "pixels", "sketch", "patient", "split", "label")
 # `inherited` marks what an earlier run saw, whose weights this one started from.
-INHERITED = "inherited"
+INHERITED, UNKNOWN = "inherited", "unknown"
 SEEN = ("train", "val", INHERITED)
 # Once this share of the strange pictures prove to be the run's, the rest are too if they have this cosine with one.
 CONVERTED_SHARE, CONVERTED_COSINE = 0.1, 0.8
@@ -57,6 +57,16 @@ class RunItems:
             given = rows["answer"].map({str(place): truth for place, truth in enumerate(truths)})
             rows["label" if isinstance(truths[0], str) else "value"] = given
         return cls(cls.of(rows, tabled=True).rows, stored["salt"])
+
+    @classmethod
+    def unknown(cls) -> "RunItems":
+        """Stands for the items of an earlier run whose record was not at hand."""
+        row = {"id": UNKNOWN, "pixels": UNKNOWN, "split": INHERITED, "patient": None, "known_patient": False}
+        return cls.of(pd.DataFrame([row]))
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.rows["pixels"].eq(UNKNOWN).any()
 
     def count(self, *splits: str) -> int:
         return int(self.rows["split"].isin(splits).sum())

@@ -12,6 +12,7 @@ from medkin.data.membership import among, as_spelled
 from medkin.data.paths import path_text, text_path
 from medkin.data.run_items import pair_off, with_copies
 from medkin.errors import UserError
+from medkin.tasks import Task
 
 
 class Changes(NamedTuple):
@@ -28,7 +29,9 @@ class Changes(NamedTuple):
     new: pd.DataFrame
 
 
-def find_changes(indexed: pd.DataFrame, items: pd.DataFrame, root: Path, tabled: bool, was_tabled: bool) -> Changes:
+def find_changes(
+    indexed: pd.DataFrame, items: pd.DataFrame, task: Task, root: Path, tabled: bool, was_tabled: bool
+) -> Changes:
     """`tabled` and `was_tabled` tell whether tables describe these items, and whether any described the index's."""
     items = items.reset_index(drop=True)
     named = items["patient"].where(items["known_patient"])
@@ -53,6 +56,10 @@ def find_changes(indexed: pd.DataFrame, items: pd.DataFrame, root: Path, tabled:
 
     # Folders name classes only as seen from the index's own root, and never overrule a table.
     described = items["has_row"].to_numpy() if tabled else same_root & (not was_tabled)
+    if task.classes:  # A table that lacks one label's column leaves that label as it is.
+        unread = task.perfect_predictions(task.encode(items)).isnan().all(0)
+        names = [name for name, lacking in zip(task.classes, unread, strict=True) if lacking]
+        items["label"] = task.restated(items["label"], names, before["label"])
     for column in ("label", "value"):
         items[column] = items[column].mask(known & ~(described & items[column].notna().any()), before[column])
     # Nothing that the index knows its model to have seen becomes a test item.

@@ -20,7 +20,7 @@ from medkin.inference.infer import with_predictions
 from medkin.inference.outputs import Outputs
 from medkin.inference.queries import infer_queries
 from medkin.io.channels import channel_names
-from medkin.io.in_memory import Picture, as_pixels
+from medkin.io.in_memory import Picture, as_pixels, require_axes
 from medkin.model.checkpoint import read_checkpoint
 from medkin.model.model import Model, float32_inference
 
@@ -55,10 +55,14 @@ def infer_images(model: Model, images: Images, table: str | None = None) -> Outp
     given: Any = images
     if not (isinstance(images, Tensor) or getattr(images, "ndim", 1) > 1):
         given = list(images) if isinstance(images, Iterable) and not isinstance(images, str) else [images]
-    if isinstance(given, list) and all(isinstance(one, str | Path) for one in given):
-        return infer_queries(model, given, table)[1]
-    if table:
-        raise UserError("A table describes files. Give paths, or leave it out.")
+    if not isinstance(table, str | Path | None):
+        raise UserError(f"`table` cannot be a {type(table).__name__}. Give the path of a CSV or Excel file.")
+    if not isinstance(given, list):
+        require_axes(given, "BCHW")
+    elif all(isinstance(one, str | Path) for one in given):
+        return infer_queries(model, given, str(table) if table else None)[1]
+    if table or (isinstance(given, list) and any(isinstance(one, str | Path) for one in given)):
+        raise UserError("Paths, and any table, cannot go together with images in memory. Give one kind at a time.")
 
     options, channels, embeddings = options_of(model.recipe), model.recipe.channels, []
 
@@ -70,7 +74,7 @@ def infer_images(model: Model, images: Images, table: str | None = None) -> Outp
         return to_grey(pixels) if pixels.shape[1] > len(channels) else pixels.expand(-1, len(channels), -1, -1)
 
     with float32_inference(model):
-        for start in range(0, max(1, len(given)), options.batch_size):
+        for start in range(0, len(given), options.batch_size):
             some = given[start : start + options.batch_size]
             parts = [prepared(one, "CHW") for one in some] if isinstance(some, list) else [prepared(some, "BCHW")]
             embeddings.append(model(torch.cat([part.to(model.device) for part in parts])).float().cpu())

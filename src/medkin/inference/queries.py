@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from medkin.console import listing, say
 from medkin.data.cache.pictures import with_channels
 from medkin.data.cache.prepare import to_float
 from medkin.data.catalogue import Catalogue
@@ -57,5 +58,7 @@ def infer_queries(model: Model, paths: Paths, table: str | None = None) -> tuple
     """The items of some files, cases or folders, and the model's outputs for them."""
     stream = BranchStream(model)
     queries = read_queries(paths, options_of(model.recipe), table, model.device, stream.add)
+    if model.recipe.columns and len(rowless := queries.items["id"][~queries.items["has_row"]]):
+        say(f"With no row in the table, so that their columns count as missing: {listing(rowless, 3)}.")
     features = table_inputs(queries.items, model.recipe) | stream.features(queries.items["kept"].tolist())
     return queries, with_predictions(model, queries.items, fuse(model, features))

@@ -15,6 +15,11 @@ Picture = Image.Image | np.ndarray | Tensor
 SLACK = 1e-2
 
 
+def require_axes(pixels: np.ndarray | Tensor, axes: str) -> None:
+    if pixels.ndim != len(axes) or 0 in pixels.shape:
+        raise UserError(f"The images have shape {tuple(pixels.shape)}. Give ({', '.join(axes)}), adding any axis of 1.")
+
+
 def as_pixels(picture: Picture, intensity: Intensity, bit_depth: int | None, axes: str = "CHW") -> Tensor:
     """float32 in [0, 1], with those axes. A PIL image is read as its file would be."""
     if isinstance(picture, Image.Image):
@@ -29,8 +34,7 @@ def as_pixels(picture: Picture, intensity: Intensity, bit_depth: int | None, axe
         raise UserError(f"An image cannot be a {type(picture).__name__}. Give a path, PIL image, array or tensor.")
     # A subclass of Tensor, such as MONAI's, would follow the pixels through every later step.
     pixels = picture.detach().as_subclass(Tensor) if isinstance(picture, Tensor) else torch.tensor(picture.copy())
-    if pixels.ndim != len(axes) or not pixels.numel():
-        raise UserError(f"The images have shape {tuple(pixels.shape)}. Give ({', '.join(axes)}), adding any axis of 1.")
+    require_axes(pixels, axes)
     if not pixels.is_floating_point():
         raise UserError(f"The images are {pixels.dtype}. Give floats from 0 to 1, as by dividing 8-bit values by 255.")
     least, most = map(float, pixels.aminmax())

@@ -28,6 +28,10 @@ class Classification(Task):
     def called(self, probabilities: Tensor) -> Tensor:
         """bool (N, K): the classes that are predicted."""
 
+    def is_scored(self, prevalence: Tensor) -> Tensor:
+        """Which classes count in the means."""
+        return prevalence > 0
+
     def balanced_accuracy(self, sensitivity: Tensor, specificity: Tensor) -> Tensor:
         return sensitivity
 
@@ -72,7 +76,8 @@ class Classification(Task):
     ) -> dict[str, Tensor]:
         """`counts` are each class's true positives, false positives, true negatives and false negatives."""
         tp, fp, tn, fn = counts
-        sensitivity, specificity, absent = tp / (tp + fn), tn / (tn + fp), tp + fn == 0
+        sensitivity, specificity = tp / (tp + fn), tn / (tn + fp)
+        absent = ~self.is_scored((tp + fn) / (tp + fn + (tn + fp)))
         each = {"auroc": auroc, "pr_auc": pr_auc, "sensitivity": sensitivity, "specificity": specificity}
         return {
             "accuracy": accuracy,
@@ -124,7 +129,7 @@ class Classification(Task):
             return {}
         patterns, counts = truth.nan_to_num().unique(dim=0, return_counts=True)
         prevalence = truth.nanmean(0)
-        present = prevalence[prevalence > 0]
+        present = prevalence[self.is_scored(prevalence)]
         half = torch.full_like(prevalence, 0.5)
         each = {"auroc": half, "pr_auc": prevalence, "sensitivity": prevalence, "specificity": 1 - prevalence}
         chance = {

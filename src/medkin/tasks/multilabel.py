@@ -4,8 +4,9 @@ An item's `label` is text: `Edema|Effusion` has both, `Edema|?Effusion` leaves t
 no label.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
+from functools import cache
 from typing import Any, Self
 
 import pandas as pd
@@ -14,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from medkin.console import listing
+from medkin.errors import UserError
 from medkin.tasks.classification import Classification
 from medkin.tasks.statistics import Basis
 from medkin.tasks.task import NONE, Head, Loss
@@ -47,8 +49,10 @@ class SigmoidHead(Head):
         return logits.sigmoid()
 
     def loss(self, logits: Tensor, targets: Tensor, criterion: Loss | None = None) -> Tensor:
-        # An unknown label becomes a certain and correct no, which under any loss costs nothing and has no gradient.
+        # An unknown label becomes a certain and correct no, which has no gradient under any loss.
         logits, targets = logits.masked_fill(targets.isnan(), -100), targets.nan_to_num()
+        if isinstance(criterion, nn.CrossEntropyLoss):
+            raise UserError("CrossEntropyLoss is for one class an item. For several labels, name BCEWithLogitsLoss.")
         if criterion:
             return criterion(logits, targets)
         return F.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / len(logits)
@@ -138,6 +142,25 @@ class MultiLabel(Classification):
 
     def renamed(self, label: str, rename: Callable[[str], str]) -> str:
         return join_labels(*(map(rename, names) for names in split_labels(label)))
+
+    def restated(self, labels: pd.Series, names: Collection[str], others: pd.Series) -> pd.Series:
+        @cache
+        def merge(label: str, other: str | None) -> str:
+            taken = split_labels(other) if other else ([], list(names))
+            sides = zip(split_labels(label), taken, strict=True)
+            return join_labels(*(set(own).difference(names) | set(more).intersection(names) for own, more in sides))
+
+        pairs = zip(labels, others.astype(object).where(others.notna(), None), strict=True)
+        return pd.Series(
+            [None if pd.isna(label) else merge(label, other) for label, other in pairs], labels.index, object
+        )
+
+    def without_negatives(self, items: pd.DataFrame) -> list[str]:
+        prevalence = self.encode(items).nanmean(0)
+        return [name for name, share in zip(self.classes, prevalence, strict=True) if share == 1]
+
+    def is_scored(self, prevalence: Tensor) -> Tensor:
+        return (prevalence > 0) & (prevalence < 1)
 
     def positive_pairs(self, targets: Tensor) -> Tensor:
         """Those that share a label, or are both known to have none."""

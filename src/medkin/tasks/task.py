@@ -1,7 +1,7 @@
 """All that depends on the kind of target."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -109,6 +109,14 @@ class Task(ABC):
     def renamed(self, label: str, rename: Callable[[str], str]) -> str:
         """A label with each of its classes' names changed."""
         return rename(label)
+
+    def restated(self, labels: pd.Series, names: Collection[str], others: pd.Series) -> pd.Series:
+        """The labels, with what they say of these classes taken from `others`, where a class can be told apart."""
+        return labels
+
+    def without_negatives(self, items: pd.DataFrame) -> list[str]:
+        """The classes that cannot be learned or scored, as these items are never known to lack them."""
+        return []
 
     # Learning
 

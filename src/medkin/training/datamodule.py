@@ -124,6 +124,10 @@ class DataModule(L.LightningDataModule):
         for name, items in splits.items():
             if len(items) and (absent := sorted(set(task.classes).union(*classes.values()) - classes[name])):
                 lines.append(f"The {name} split has no item of {listing(absent)}, so the class scores leave that out.")
+            if one_sided := task.without_negatives(items):
+                lines.append(
+                    f"No {name} item is known to lack {listing(one_sided)}, so the class scores leave that out."
+                )
             if name != "train" and task.classes and items["group"].nunique() == 1:
                 lines.append(
                     f"The {name} split has one patient, who may not retrieve their own items, so its retrieval scores "

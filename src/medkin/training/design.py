@@ -69,6 +69,11 @@ class Design:
             raise UserError(
                 "No item is left for training. Mark some as train, or name no splits and let medkin make them."
             )
+        if (one_sided := task.without_negatives(items)) and len(one_sided) == task.outputs:
+            raise UserError(
+                "No training item is known to lack any label, so there is nothing to learn. If a blank cell means no, "
+                """pass --data.label_map '{"": 0}'."""
+            )
         items, channels = items.assign(label=task.strata(items)), shared_channels(items)
         parts = self.parts(channels)
         masked = bool(parts["descriptors"] and items["has_region"].notna().any())

@@ -26,6 +26,7 @@ from medkin.training.loggers import log_final_scores, log_parameters
 from medkin.training.optimisation import without_numpy
 from medkin.training.saving import best_file, model_checkpoints, save_finished
 from medkin.training.steps import fit_after, fit_before
+from medkin.training.trainer import refuse_backward_monitors
 from medkin.training.warm_start import EarlierRun
 
 
@@ -123,6 +124,7 @@ class RunModule(L.LightningModule):
 
     def setup(self, stage: str) -> None:
         data, trainer = self.data, self.trainer
+        refuse_backward_monitors(trainer)
         data.device = trainer.strategy.root_device
         if hasattr(self, "model") and data.options.bit_depth is None:
             data.options = replace(data.options, bit_depth=self.model.recipe.options.bit_depth)

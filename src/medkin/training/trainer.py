@@ -74,6 +74,7 @@ def make_trainer(options: dict[str, Any]) -> L.Trainer:
             environment.validate_settings(trainer.num_devices, trainer.num_nodes)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"Check the --trainer.* options: {error}") from error
+    refuse_backward_monitors(trainer)
     if trainer.world_size < srun_tasks():
         raise UserError(f"srun started {srun_tasks()} tasks, and each needs a device. Leave out --trainer.devices.")
     return trainer
@@ -92,6 +93,14 @@ def synchronise_batch_norm(trainer: L.Trainer, model: torch.nn.Module, needed: b
         from timm.layers import convert_sync_batchnorm
 
         convert_sync_batchnorm(model)
+
+
+def refuse_backward_monitors(trainer: L.Trainer) -> None:
+    """Lightning's callbacks take less for better unless told, and of medkin's scores only an error is so."""
+    for callback in [*trainer.early_stopping_callbacks, *trainer.checkpoint_callbacks]:
+        score = getattr(callback, "monitor", None) or ""
+        if score.startswith("val/") and score != "val/mae" and getattr(callback, "mode", None) == "min":
+            raise UserError(f"{type(callback).__name__} would seek the lowest {score}. Give it the mode max.")
 
 
 def say_why_stopped(trainer: L.Trainer) -> None:

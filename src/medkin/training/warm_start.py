@@ -58,6 +58,7 @@ class EarlierRun(NamedTuple):
                 f"The run's record is not beside {self.path}, so medkin cannot tell whether it was trained on any of "
                 "these images or patients. If it was, scores flatter."
             )
+            data.inherited = RunItems.unknown().rows
             return
         leaking = seen.notna() & ((split == "test") | ((split == "val") & (seen != "val")))
         if (split == "val").any() and leaking[split == "val"].all():

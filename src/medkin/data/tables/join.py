@@ -1,5 +1,6 @@
 """Which sources each table's rows describe."""
 
+import os
 from collections.abc import Sequence
 
 from medkin.data.tables.column import Joined
@@ -10,13 +11,19 @@ from medkin.errors import UserError
 
 
 def join(
-    tables: list[Table], keys: Keys, id_column: str | None, patient_names: Sequence[str], never_keys: Sequence[str]
+    tables: list[Table],
+    keys: Keys,
+    id_column: str | None,
+    patient_names: Sequence[str],
+    never_keys: Sequence[str],
+    exact: bool,
 ) -> list[Joined]:
     """Join each table to the sources, directly or else through an identifier that another table gives.
 
     Args:
         patient_names: The headers that a column of patients may have.
         never_keys: Headers of labels and measurements, whose 1 and 2 are not the files 1.png and 2.png.
+        exact: A row that names another existing file is not about its namesake here, as it may be for a resized copy.
     """
     excluded = set(map(normalise_header, never_keys))
     searches = [_KeySearch(table, keys, id_column, patient_names, excluded) for table in tables]
@@ -35,7 +42,10 @@ def join(
             return False
         table, joined = search.table, results[search]
         _check_key(table, key.position, key.matches, keys)
-        joined.key, joined.matches = key.position, list(map(_within_root(key.matches, keys).get, key.cells))
+        matches = _within_root(key.matches, keys)
+        if exact:
+            matches = {cell: match for cell, match in matches.items() if not _names_other_file(cell, match, keys)}
+        joined.key, joined.matches = key.position, list(map(matches.get, key.cells))
         waiting.remove(search)
         for i, role in enumerate(search.roles):
             if waiting and (is_identifier(role) or i == search.named):
@@ -112,6 +122,13 @@ def _check_key(table: Table, key: int, matches: dict[str, Match], keys: Keys) ->
                 f"{' and '.join(keys.sources[i].id for i in match.sources[:2])}. "
                 "Give each file's path under --data.root."
             )
+
+
+def _names_other_file(cell: str, match: Match, keys: Keys) -> bool:
+    own = keys.sources[match.sources[0]].path
+    named = (folder / cell.replace("\\", "/") for folder in own.parents if match.folder)
+    found = [path for path in named if os.path.exists(path)]  # noqa: PTH110  Path.exists raises on a very long name.
+    return bool(found) and not any(map(own.samefile, found))
 
 
 def _within_root(matches: dict[str, Match], keys: Keys) -> dict[str, Match]:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from pathlib import Path
 
 from medkin.console import listing
 from medkin.data.layouts.layout import LAYOUTS, layouts_of
@@ -43,7 +44,9 @@ class TableSet:
                 f"--data.id_column {options.id_column}: no table has this column. Choose from {listing(headers, 20)}."
             )
         keys = Keys(sources, patients)
-        results = iter(join(tables, keys, options.id_column, self.patient_headers, self._value_headers()))
+        # A query's name, such as left.png, says little without its folder.
+        exact = not strict and (bool(options.columns) or Path(options.root or "").is_file())
+        results = iter(join(tables, keys, options.id_column, self.patient_headers, self._value_headers(), exact))
         for file, tables in files.items():
             sheets = [next(results) for _ in tables]
             used = [joined for joined in sheets if joined.key is not None]
