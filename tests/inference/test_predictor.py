@@ -115,9 +115,10 @@ def test_a_query_never_takes_the_row_of_its_namesake_in_another_folder(folder, t
         (tmp_path / patient / "left.png").write_bytes(files[0].read_bytes())
     (tmp_path / "q.csv").write_text("file,sex\np1/left.png,F\n")
     assert model.embed(tmp_path / "p1/left.png", tmp_path / "q.csv")[0, -2:].tolist() == [1, 0]
-    assert model.embed(tmp_path / "p2/left.png", tmp_path / "q.csv")[0, -2:].tolist() == pytest.approx(
-        [0.5, 0.5], abs=0.1
-    )
+    with pytest.raises(UserError, match="No row of"):
+        model.embed(tmp_path / "p2/left.png", tmp_path / "q.csv")
+    both = model.embed([tmp_path / "p1/left.png", tmp_path / "p2/left.png"], tmp_path / "q.csv")
+    assert both[1, -2:].tolist() == pytest.approx([0.5, 0.5], abs=0.1)
     assert "With no row in the table" in capsys.readouterr().out
     (tmp_path / "q.csv").write_text("file,sex\np1/left.png,Female\n")
     model.embed(tmp_path / "p1/left.png", tmp_path / "q.csv")

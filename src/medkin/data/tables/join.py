@@ -45,6 +45,8 @@ def join(
         matches = _within_root(key.matches, keys)
         if exact:
             matches = {cell: match for cell, match in matches.items() if not _names_other_file(cell, match, keys)}
+        if not matches:
+            return False
         joined.key, joined.matches = key.position, list(map(matches.get, key.cells))
         waiting.remove(search)
         for i, role in enumerate(search.roles):
