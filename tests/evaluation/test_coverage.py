@@ -15,6 +15,7 @@ from medkin.evaluation.scores import evaluate, head_scores
 from medkin.inference.outputs import Outputs
 from medkin.retrieval import Ranking
 from medkin.tasks.multiclass import MultiClass
+from medkin.tasks.multilabel import MultiLabel, join_labels
 from medkin.tasks.regression import Regression
 
 EUCLIDEAN = Ranking("euclidean")
@@ -60,6 +61,16 @@ def head(study, random, intervals, times=1):
     return head_scores(study.outputs(*study.draw(random, times)), MultiClass(classes=study.classes), intervals)
 
 
+def several_labels(study, random, intervals, times=1):
+    """Each class of the study is a label, and a third of the patients have one more."""
+    owners, labels, noise = study.draw(random, times)
+    truth = np.column_stack([np.eye(len(study.classes))[labels][:, 1:], owners % study.patients % 3 == 0])
+    names = np.array(study.classes)
+    items = pd.DataFrame({"label": [join_labels(names[row == 1]) for row in truth], "patient": owners})
+    probabilities = torch.tensor(noise[:, : len(names)] + study.signal * (truth - 0.5)).sigmoid()
+    return head_scores(Outputs(items, probabilities, probabilities), MultiLabel(classes=study.classes), intervals)
+
+
 def regression(study, random, intervals, times=1):
     """Errors are normal, log-normal or mostly zero, by the study's mix."""
     owners, _, noise = study.draw(random, times)
@@ -99,7 +110,7 @@ def simulate(kind, study, runs):
     random = np.random.default_rng([study.patients, study.many, len(study.mix), int(10 * abs(study.signal))])
     table = pd.DataFrame([kind(study, random, True) for _ in range(runs)])
     truth = table.mean().to_dict()
-    if kind in (head, regression, paired):
+    if kind in (head, several_labels, regression, paired):
         truth |= kind(study, random, False, 50_000 // study.patients)
     rows = {}
     for name in (name for name in table if f"{name}_low" in table and table[f"{name}_low"].notna().any()):
@@ -116,6 +127,8 @@ def simulate(kind, study, runs):
         (head, Study(4, True, "even", 2)),
         (head, Study(10, False, "rare", -2)),
         (head, Study(30, True, "three", 2)),
+        (several_labels, Study(30, True, "three", 2)),
+        (several_labels, Study(10, False, "even", 1)),
         (regression, Study(4, False, "rare", 0)),
         (regression, Study(10, True, "three", 0)),
         (retrieval, Study(30, False, "even", 2)),

@@ -102,7 +102,7 @@ class Classification(Task):
         )
         rarer, everyone = positives.minimum(negatives), effective_count(patients[truth.isfinite().any(1)])
         each = {
-            "auroc": [Basis(count / 2) for count in rarer],
+            "auroc": list(map(Basis, rarer)),
             # A sample's average precision runs high. It takes more spread, an extra miss and an extra false alarm.
             "pr_auc": [Basis(count / 2, reach=1.2) for count in positives],
             "sensitivity": list(map(Basis, positives)),

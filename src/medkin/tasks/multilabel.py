@@ -177,4 +177,4 @@ class MultiLabel(Classification):
         return (sensitivity + specificity) / 2
 
     def own_bases(self, positives: Tensor, rarer: Tensor, everyone: Tensor) -> dict[str, Basis]:
-        return {"balanced_accuracy": Basis(rarer), "auroc": Basis(rarer / 2), "mae": Basis(everyone)}
+        return {"balanced_accuracy": Basis(rarer), "auroc": Basis(rarer), "mae": Basis(everyone)}
