@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from medkin.io.formats import reading
 from medkin.io.intensity import Stored, white_level
 from medkin.io.limits import check_size
 from medkin.io.planes import Plane, stack
+from medkin.io.source import READER_VERSION
 
 # Hospitals' files break the standard in many small ways that leave the pixels whole.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\b")
@@ -22,13 +24,13 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\b")
 Frame = tuple[Dataset, int]
 
 
-def read_dicom(paths: Sequence[Path], window: bool, by_position: bool = True) -> Stored:
-    """The frames of one file, or the slices of a series.
+def read_dicom(paths: Sequence[Path], by_position: bool = True, version: int = READER_VERSION) -> list[Stored]:
+    """The frames of one file, or the slices of a series: one stack for each contrast or phase.
 
     Args:
         paths: The files, in any order.
-        window: Whether to apply the header's window.
         by_position: Whether to order frames by their place in the patient, where they form a volume.
+        version: As `--data.reader_version`.
     """
     frames: list[Frame] = []
     raws: list[np.ndarray] = []
@@ -56,9 +58,9 @@ def read_dicom(paths: Sequence[Path], window: bool, by_position: bool = True) ->
     photometric = dataset.get("PhotometricInterpretation")
     if photometric == "PALETTE COLOR":
         colour = pixels.apply_color_lut(raw[..., 0], dataset)[..., :3]
-        return Stored(colour, white_level(colour), 1, affine=affine, frames=digests)
+        return [Stored(colour, white_level(colour), 1, affine=affine, frames=digests)]
     if raw.shape[-1] == 3:
-        return Stored(raw, _white(dataset, raw), 3, affine=affine, frames=digests)
+        return [Stored(raw, _white(dataset, raw), 3, affine=affine, frames=digests)]
 
     padding = _padding(dataset, raw)
     rescaled = [_rescale(*frame, values) for frame, values in zip(frames, raws, strict=True)]
@@ -66,10 +68,21 @@ def read_dicom(paths: Sequence[Path], window: bool, by_position: bool = True) ->
         values, white = raw, _white(dataset, raw) if padding is None or raw.itemsize == 1 else None
     else:
         values, white = np.stack(rescaled), None
-    if window:
-        values, white = _window(*middle, values) or (values, white)
     inverted = photometric == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
-    return Stored(values, white, 1, inverted, padding, affine, digests)
+    modality = dataset.get("Modality") or None
+    return [
+        Stored(
+            values,
+            white,
+            1,
+            inverted,
+            padding,
+            affine,
+            digests,
+            header_window=partial(_window, *middle),
+            modality=modality,
+        )
+    ]
 
 
 def plane(dataset: Dataset, frame: int = 0) -> Plane | None:

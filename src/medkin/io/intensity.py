@@ -1,5 +1,6 @@
 """The one rule by which stored values become 0 to 1."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +29,11 @@ class Stored:
         affine: From (column, row, slice) to RAS millimetres, where the slices have a place in the patient.
         frames: For DICOM, a digest of each frame's stored values, which no window changes.
         depth: The bits that its values need, once `at_depth` has judged them.
+        header_window: For DICOM, puts values through the header's window, and gives their white. None if it has none.
+        modality: DICOM's, such as CT.
+        hounsfield: Whether the header says that the values are Hounsfield units. None where it leaves that open.
+        spacing: Millimetres between columns and between rows, where there is no affine and the header says.
+        heights: Each slice's distance from the first in millimetres, if the gaps are uneven.
     """
 
     values: np.ndarray
@@ -38,6 +44,11 @@ class Stored:
     affine: np.ndarray | None = None
     frames: list[str] | None = None
     depth: Depth | None = None
+    header_window: Callable[[np.ndarray], tuple[np.ndarray, float] | None] | None = None
+    modality: str | None = None
+    hounsfield: bool | None = None
+    spacing: tuple[float, float] | None = None
+    heights: np.ndarray | None = None
 
 
 def white_level(values: np.ndarray) -> float | None:

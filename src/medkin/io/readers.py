@@ -25,7 +25,10 @@ def read(paths: Sequence[Path], intensity: Intensity, by_position: bool = True) 
     if format == "dicom":
         from medkin.io.dicom import read_dicom
 
-        return read_dicom(paths, window=intensity == "viewer", by_position=by_position), format
+        stored = read_dicom(paths, by_position)[0]
+        if intensity == "viewer" and stored.header_window and (shown := stored.header_window(stored.values)):
+            stored = replace(stored, values=shown[0], white=shown[1])
+        return stored, format
     if format == "nifti":
         from medkin.io.nifti import read_nifti
 

@@ -11,6 +11,8 @@ from torch import Tensor
 from medkin.io.channels import Channels
 
 Intensity = Literal["viewer", "minmax"]
+# Raise this when the same file would become other pictures, and keep the old rule for the checkpoints that knew it.
+READER_VERSION = 2
 
 
 class Depth(NamedTuple):

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from medkin.data.layouts.folders import Folders, is_hidden, is_mask_folder
+from medkin.data.layouts.folders import Folders, is_hidden
 from medkin.data.layouts.layout import Layout
+from medkin.data.layouts.mask_names import is_mask_folder
 from medkin.io.brats import MODALITIES, TUMOUR_LABELS, read_case
 from medkin.io.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, stem
 from medkin.io.source import Source

@@ -1,11 +1,13 @@
-"""What the names of files and folders mean: splits, classes, wrappers, masks and clutter."""
+"""What the names of folders mean: splits, classes, wrappers and clutter."""
 
 import re
 from collections.abc import Collection
 
-from medkin.io.formats import stem
+from medkin.io.source import Source
 
 Folders = tuple[str, ...]
+# A source, and the folders that lead to it from the root.
+Located = tuple[Folders, Source]
 
 _SPLIT = re.compile(
     r"(?:(?P<train>train(?:ing)?)|(?P<val>val|valid|validate|validation|dev)|(?P<test>test(?:ing)?))"
@@ -13,14 +15,6 @@ _SPLIT = re.compile(
     re.I,
 )
 _WRAPPER = re.compile(r"images?|imgs?|imagest[rs]|dicoms?", re.I)
-_MASK_FOLDER = re.compile(
-    r"(?!with|no[ _-]?mask).*masks?|labels?|labelst[rs]|segs?|segmentations?|annotations?|gt|.*ground[ _-]?truths?",
-    re.I,
-)
-_MASK_FILE = re.compile(
-    r"(?:^|[ ._-])(?:masks?|seg|segm|segmentation|gt)(?:[ _-]?\d{1,2})?$|^(?:mask|segmentation)[ _-]?\d|^mask[ _-]",
-    re.I,
-)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
@@ -36,14 +30,6 @@ def is_wrapper(name: str) -> bool:
 
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _CLUTTER
-
-
-def is_mask_folder(name: str) -> bool:
-    return bool(_MASK_FOLDER.fullmatch(name))
-
-
-def is_mask_file(name: str) -> bool:
-    return bool(_MASK_FILE.search(stem(name)))
 
 
 def split_of(folders: Folders) -> str | None:

@@ -11,8 +11,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
-from medkin.data.layouts.folders import Folders, is_mask_file, is_mask_folder, is_wrapper, valid_text
+from medkin.data.layouts.folders import Folders, is_wrapper, valid_text
 from medkin.data.layouts.mask_content import Content, content_of
+from medkin.data.layouts.mask_names import is_mask_file, is_mask_folder
 from medkin.data.layouts.selection import glob_expression
 from medkin.data.layouts.walk import File
 from medkin.errors import UserError

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-from medkin.data.layouts.folders import is_hidden, is_mask_file
+from medkin.data.layouts.folders import is_hidden
+from medkin.data.layouts.mask_names import is_mask_file
 from medkin.errors import UserError
 from medkin.io.formats import IMAGE_SUFFIXES, stem
 

@@ -4,21 +4,26 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
-from medkin.data.layouts.folders import Folders, classes_of, is_mask_file, split_of, valid_text
+from medkin.data.layouts.folder_labels import with_folder_labels
+from medkin.data.layouts.folders import Located, valid_text
 from medkin.data.layouts.layout import LAYOUTS
 from medkin.data.layouts.mask_detection import find_masks
+from medkin.data.layouts.mask_names import is_mask_file
 from medkin.data.layouts.mask_pattern import MaskPattern, namesakes
 from medkin.data.layouts.selection import Selection
 from medkin.data.layouts.series import find_dicom
-from medkin.data.layouts.walk import MASKS, OTHER, File, Walk, file_type
+from medkin.data.layouts.walk import MASKS, File, Walk, file_type
 from medkin.errors import UserError
 from medkin.io.formats import IMAGE_SUFFIXES
-from medkin.io.source import Source
+from medkin.io.source import READER_VERSION, Source
 
-Located = tuple[Folders, Source]
+
+class _Search(NamedTuple):
+    cache: Path | None
+    version: int
 
 
 @dataclass
@@ -36,7 +41,14 @@ class Scan:
     unreadable: dict[str, str] = field(default_factory=dict)
 
 
-def scan(root: Path, mask_pattern: str | None = None, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> Scan:
+def scan(
+    root: Path,
+    mask_pattern: str | None = None,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    cache: Path | None = None,
+    version: int = READER_VERSION,
+) -> Scan:
     """Scan a folder, or take one file, which is always an image.
 
     The files opened are DICOM files, those of no known extension, and a few where a name leaves open what is a mask.
@@ -47,15 +59,18 @@ def scan(root: Path, mask_pattern: str | None = None, include: Sequence[str] = (
             `*` for any text.
         include: Patterns of paths under the root. If there are any, just these files are samples, whatever their names.
         exclude: Patterns of paths that are never samples.
+        cache: Where what is read of DICOM headers is kept for the next scan.
+        version: As `--data.reader_version`.
     """
     root = Path(os.path.normpath(Path(root).expanduser().absolute()))
     if not os.path.exists(root):  # noqa: PTH110  Path.exists raises where a parent cannot be entered.
         raise UserError(f"{valid_text(str(root))} does not exist; check the path.")
     pattern, found = MaskPattern(mask_pattern) if mask_pattern else None, Scan()
+    search = _Search(cache, version)
     if root.is_dir():
-        located, left_out = _scan_folder(root, pattern, Selection(include, exclude), found)
+        located, left_out = _scan_folder(root, pattern, Selection(include, exclude), search, found)
     else:
-        located = [((), source) for source in _lone_file(root)]
+        located = _lone_file(root, search, found)
         left_out = namesakes(root) if pattern else []
     if pattern and located:
         located = _with_masks(located, left_out, pattern, found)
@@ -63,7 +78,7 @@ def scan(root: Path, mask_pattern: str | None = None, include: Sequence[str] = (
     found.passed_over = +found.passed_over
     if not located:
         raise UserError(next(iter(found.unreadable.values()), None) or _no_images(root, found))
-    found.sources = sorted(_with_valid_names(list(_with_folder_labels(located))), key=lambda source: source.id)
+    found.sources = sorted(_with_valid_names(list(with_folder_labels(located))), key=lambda source: source.id)
     return found
 
 
@@ -74,10 +89,10 @@ def _no_images(root: Path, found: Scan) -> str:
 
 
 def _scan_folder(
-    root: Path, pattern: MaskPattern | None, selection: Selection, found: Scan
+    root: Path, pattern: MaskPattern | None, selection: Selection, search: _Search, found: Scan
 ) -> tuple[list[Located], list[Path]]:
     """The sources, and the files that the selection leaves out."""
-    walk = Walk(root, selection)
+    walk = Walk(root, selection, search.cache)
     found.passed_over, found.unreadable = walk.passed_over, walk.unreadable
     files, cases = walk.files, [File(place, case.path, "case") for place, case in walk.cases]
     if everything := files + walk.left_out + cases:
@@ -92,31 +107,30 @@ def _scan_folder(
         masks = find_masks(files, cases, selection.exclude)
         files = [file for file in files if file not in masks]
     found.passed_over[MASKS] += len(walk.files) - len(files)
-    located = list(walk.cases)
-    for place, neighbours in groupby(files, lambda file: file.place):
-        located += [(place, source) for source in _sources_in_folder(place, list(neighbours), found)]
+    located = walk.cases + _sources(files, search, found, forced=bool(selection.include))
     return located, [file.path for file in walk.left_out]
 
 
-def _sources_in_folder(place: Folders, files: list[File], found: Scan) -> Iterator[Source]:
-    for file in files:
-        if file.type != "dicom":
-            yield Source(file.relative, "volume" if file.type == "nifti" else "picture", file.path, ((file.path,),))
-    if dicom := [file.path for file in files if file.type == "dicom"]:
-        sources = find_dicom(dicom)
-        found.passed_over[OTHER] += len(dicom) - sum(len(source.files[0]) for source in sources)
-        alone = [source.kind for source in sources].count("series") == 1
-        for source in sources:  # A folder's only series takes the folder's name.
-            own = alone and source.kind == "series"
-            yield replace(source, id=("/".join(place) or source.path.name) if own else "/".join((*place, source.id)))
+def _sources(files: list[File], search: _Search, found: Scan, forced: bool) -> list[Located]:
+    """With `forced`, the user has chosen these files, so any that holds a picture is a sample."""
+    dicom, passed_over = find_dicom(
+        [file for file in files if file.type == "dicom"], search.cache, search.version, forced
+    )
+    found.passed_over += passed_over
+    return dicom + [
+        (place, Source(file.relative, "volume" if kind == "nifti" else "picture", path, ((path,),)))
+        for file in files
+        for place, path, kind in [file]
+        if kind != "dicom"
+    ]
 
 
-def _lone_file(path: Path) -> list[Source]:
+def _lone_file(path: Path, search: _Search, found: Scan) -> list[Located]:
     """The case that it holds whole, or else the file as an image."""
     cases = [case for layout in LAYOUTS.values() for case in layout.find_cases(path.parent, (), [path.name], [])]
     kind = file_type(path) if path.is_file() else None
-    file = File((), path, kind or "raster")
-    return [case for case in cases if case.files == ((path,),)] or list(_sources_in_folder((), [file], Scan()))
+    whole: list[Located] = [((), case) for case in cases if case.files == ((path,),)]
+    return whole or _sources([File((), path, kind or "raster")], search, found, forced=True)
 
 
 def _images_among(paths: list[Path]) -> list[Path]:
@@ -152,31 +166,3 @@ def _with_valid_names(sources: list[Source]) -> Iterator[Source]:
         aliases = tuple(map(valid_text, source.aliases))
         same = (id, label, patient, aliases) == (source.id, source.label, source.patient, source.aliases)
         yield source if same else replace(source, id=id, label=label, patient=patient, aliases=aliases)
-
-
-def _with_folder_labels(located: list[Located]) -> Iterator[Source]:
-    """The sources with the splits and classes that their folders give, and with unique ids."""
-    splits = {place: split_of(place) for place in {place for place, _ in located}}
-    sources_in = Counter(place for place, _ in located)
-    class_folders = [_class_folders(place, source, sources_in[place]) for place, source in located]
-    classes = classes_of(set(class_folders))
-    id_counts = Counter(source.id for _, source in located if source.kind == "case")
-    for (place, source), folders in zip(located, class_folders, strict=True):
-        if source.kind != "case":
-            yield replace(source, label=classes[folders], split=splits[place])
-        elif id_counts[source.id] == 1:
-            yield replace(source, split=splits[place])
-        else:
-            id = "/".join(place if place[-1:] == (source.id,) else (*place, source.id))
-            yield replace(source, id=id, split=splits[place], aliases=(source.id, *source.aliases))
-
-
-def _class_folders(place: Folders, source: Source, count: int) -> Folders:
-    """The folders that may be classes: not one series' own, nor one named by DICOM's patient id or a UID."""
-    if source.kind == "case":
-        return ()
-    if source.kind == "series" and count == 1:
-        place = place[:-1]
-    if source.patient or source.aliases:
-        return tuple(name for name in place if name != source.patient and name not in source.aliases)
-    return place

@@ -1,9 +1,12 @@
 """Sort one folder's DICOM files into series and single pictures, from their headers."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 
+from medkin.data.layouts.folders import Located
+from medkin.data.layouts.walk import OTHER, File
 from medkin.errors import UserError
 from medkin.io.formats import DICOM_SUFFIXES, reading
 from medkin.io.planes import Plane, stack
@@ -23,7 +26,20 @@ class _Header:
     plane: Plane | None = None
 
 
-def find_dicom(paths: list[Path]) -> list[Source]:
+def find_dicom(files: list[File], cache: Path | None, version: int, forced: bool) -> tuple[list[Located], Counter[str]]:
+    """The sources among DICOM files, and how many files are passed over for each reason."""
+    located: list[Located] = []
+    for place, neighbours in groupby(files, lambda file: file.place):
+        sources = _in_folder([file.path for file in neighbours])
+        alone = [source.kind for source in sources].count("series") == 1
+        for source in sources:  # A folder's only series takes the folder's name.
+            own = alone and source.kind == "series"
+            id = ("/".join(place) or source.path.name) if own else "/".join((*place, source.id))
+            located.append((place, replace(source, id=id)))
+    return located, Counter({OTHER: len(files) - sum(len(source.files[0]) for _, source in located)})
+
+
+def _in_folder(paths: list[Path]) -> list[Source]:
     """A picture's id is its file's name, and a series' id is its UID. Reports with no extension are left out."""
     singles: list[_Header] = []
     groups: dict[tuple, list[list[_Header]]] = defaultdict(list)

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from medkin.data.layouts.folders import Folders, is_hidden, is_mask_file
+from medkin.data.layouts.folders import Folders, is_hidden
 from medkin.data.layouts.layout import LAYOUTS
+from medkin.data.layouts.mask_names import is_mask_file
 from medkin.data.layouts.selection import Selection
 from medkin.errors import UserError
 from medkin.io.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, RASTER_SUFFIXES, reading, sniff
@@ -61,7 +62,7 @@ class Walk:
         unreadable: One line for each folder or link that cannot be followed.
     """
 
-    def __init__(self, root: Path, selection: Selection) -> None:
+    def __init__(self, root: Path, selection: Selection, cache: Path | None = None) -> None:
         self._root, self._selection = root, selection
         self.files: list[File] = []
         self.left_out: list[File] = []
