@@ -149,7 +149,7 @@ def test_worksheets_are_tables_and_a_cover_sheet_is_passed_over(label, tmp_path)
     [
         ("id,label\na.png,1\n", {}, "'a.png' is ambiguous.*x/a.png and y/a.png"),
         ("id,label\nb,1\nx/b.png,2\n", {}, "disagree.*row 2.*row 3"),
-        ("x/a.png,1\nx/b.png,2\n", {}, "Add a header row"),
+        ("x/a.png\nx/b.png\n", {}, "only lists names"),
         (
             "id,label\nb,Effusion|Edema\n",
             {"task": "classification"},

@@ -162,7 +162,7 @@ def test_class_folders_give_one_label_each(read):
         (table("A,?B", "1,1"), {"target": ["A", "?B"]}, "cannot be one of several labels"),
         (table("label", "A|?"), {}, "row 2.*cannot be one of several labels"),
         (table("label", "A|??B"), {}, "row 2.*cannot be one of several labels"),
-        (table("x", 1), {"folders": ["a|b", "c", "d"], "task": "multilabel"}, "cannot be one of several labels"),
+        (table("patient", 1), {"folders": ["a|b", "c", "d"], "task": "multilabel"}, "cannot be one of several labels"),
         (table("label", "A"), {"task": "multilable"}, "Did you mean multilabel"),
     ],
 )

@@ -107,7 +107,7 @@ def describe(
     output_file = output_if(output, "features", data.tables)
     specs, device = [named_part(spec) for spec in features], one_device(settings)
     found = scan(data_root(data), data.mask_pattern, data.include, data.exclude)
-    annotations = Annotations(data, found.sources)
+    annotations = Annotations(data, found.sources, on_doubt="drop")
     sources, unreadable = annotations.sources, dict(found.unreadable)
     channels, *others = {source.channels or GREY for source in sources} or {GREY}
     if others:

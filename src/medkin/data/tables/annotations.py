@@ -14,9 +14,11 @@ from medkin.data.splits import EXCLUDED
 from medkin.data.tables.cells import BadCell, is_missing, numeric_cells, read_number, spelling, usual_spellings
 from medkin.data.tables.column import Address, Column, Values, read_values
 from medkin.data.tables.masks import with_table_masks
+from medkin.data.tables.patient_columns import TablePatients
 from medkin.data.tables.table import Table
 from medkin.data.tables.table_set import TableSet, usual_header
 from medkin.data.tables.targets import TargetReader
+from medkin.data.tables.unused import OnDoubt
 from medkin.errors import UserError
 from medkin.io.source import Source
 from medkin.tasks import Task
@@ -42,6 +44,8 @@ class Annotations:
         strict: Refuse a target, class, named column or patient pattern that the data lacks. Turn it off where the
             options come from a checkpoint and the data is new: these then become notes, and a key of the
             label map that matches nothing is passed over.
+        on_doubt: What becomes of the folders' labels where a table may hold the true ones. By default `strict`
+            refuses them, and otherwise they are kept.
 
     Attributes:
         sources: The given sources, in order, with the masks that the tables name.
@@ -50,18 +54,24 @@ class Annotations:
             empty where a table merely covers more images, or fewer.
     """
 
-    def __init__(self, options: DataOptions, sources: list[Source], strict: bool = True) -> None:
+    def __init__(
+        self, options: DataOptions, sources: list[Source], strict: bool = True, on_doubt: OnDoubt | None = None
+    ) -> None:
         self._options, self._strict, self.sources = options, strict, sources
         self._notes: list[str] = []
         self._file_patients = self._patients_without_tables()
         self._tables = TableSet(options, sources, self._file_patients, strict)
         self.unmatched = self._tables.unmatched
         self._notes += self._tables.notes
-        self._target = TargetReader(options, self._tables, self._notes, self._report_missing).read(sources, strict)
-        self._patient_columns = self._columns("patient_column", *self._tables.patient_headers)
-        patients = read_values(self._patient_columns)
-        usual = usual_spellings(patients.values(), "Patient ids", self._notes)
-        self._patients = {address: usual[patient] for address, patient in patients.items()}
+        reader = TargetReader(options, self._tables, self._notes, self._report_missing)
+        self._target = reader.read(sources, strict, on_doubt or ("refuse" if strict else "keep"))
+        named = self._columns("patient_column", *self._tables.patient_headers)
+        classes = len(set(self._target.values.values())) if self._target.task.column == "label" else 0
+        found = TablePatients(named, self._tables.every_column(), options, self._file_patients, classes)
+        self._patient_columns = found.columns
+        self._notes += found.notes
+        usual = usual_spellings(found.values.values(), "Patient ids", self._notes)
+        self._patients = {address: usual[patient] for address, patient in found.values.items()}
         self._splits = read_values(self._columns("split_column", options.split_column or "split"), _read_split)
         self._inputs = {name: self._input(name) for name in options.columns}
         mask_columns = self._columns("mask_column", options.mask_column or "mask")

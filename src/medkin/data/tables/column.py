@@ -1,28 +1,31 @@
 """A joined table's columns, and the value that they give each source or slice."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
 from medkin.console import listing
 from medkin.data.tables.cells import BadCell, is_number, spelling
-from medkin.data.tables.keys import Match
-from medkin.data.tables.table import Table
+from medkin.data.tables.match import Match
+from medkin.data.tables.table import Table, normalise_header
 from medkin.errors import UserError
 
 # A source's position and a slice's number, or None for the whole source.
 Address = tuple[int, int | None]
 Values = dict[Address, str]
+FINER = re.compile(r"study|series|session|visit|accession|scan|file|path|image")
 
 
 @dataclass(eq=False)
 class Joined:
-    """A table, the column that it joins on if any does, and each row's match."""
+    """A table, the column that it joins on if any does, each row's match, and the columns that narrow those."""
 
     table: Table
     key: int | None
     matches: list[Match | None]
+    finer: tuple[int, ...] = ()
 
     @property
     def unmatched(self) -> int:
@@ -37,8 +40,17 @@ class Joined:
         table, rows = self.table, len(self.matches)
         if self.key is None:
             return f"{table.name}: none of its {rows:,} rows names a file or case here, so it is not used."
-        header = table.headers[self.key] or "row names"
+        header = " and ".join(table.headers[i] or "row names" for i in (self.key, *self.finer))
         line = f"{table.name}: {rows - self.unmatched:,} of {rows:,} rows match on {header}"
+        if stale := sum(match.stale for match in self.matches if match):
+            line += f", {stale:,} of them only by a UID or folder in a path that does not exist"
+        if not table.top:
+            line += "".join(
+                [
+                    ", as it has no header",
+                    *(f" and {table.headers[i]} is the {role}" for role, i in table.implied.items()),
+                ]
+            )
         if not (unmatched := self.unmatched_names()):
             return f"{line}."
         names = listing((cell or "a blank" for cell in unmatched.values()), 3)
@@ -75,8 +87,14 @@ def read_values(
     read: Callable[[str, Table], str | None] = lambda cell, _: cell,
     compared_as: Callable[[str], str] = spelling,
     blanks: bool = False,
+    finest: bool = False,
 ) -> Values:
-    """The value that the matched rows give each address. Rows that disagree are refused. `blanks` reads those too."""
+    """The value that the matched rows give each address. Rows that disagree are refused.
+
+    Args:
+        blanks: Read blank cells too.
+        finest: A blank cell stays blank, whatever a row about more images gives.
+    """
     values: Values = {}
     origins: dict[Address, tuple[Column, int]] = {}
 
@@ -92,12 +110,11 @@ def read_values(
     for column in columns:
         read_once = cache(lambda cell, table=column.joined.table: read(cell, table))
         done = set()  # A patient's rows may be as many as their files, and must not each visit them all.
-        key = column.joined.table.columns[column.joined.key or 0]
         for row, (cell, match) in enumerate(zip(column.cells, column.joined.matches, strict=True)):
-            if not match or not (cell or blanks) or (match.shared and (key[row], cell) in done):
+            if not match or not (cell or blanks) or (match.shared and (id(match), cell) in done):
                 continue
             if match.shared:
-                done.add((key[row], cell))
+                done.add((id(match), cell))
             try:
                 value = read_once(cell)
             except BadCell as error:
@@ -112,7 +129,36 @@ def read_values(
     for address, value in values.items():
         if address[1] is not None:
             check((address[0], None), value, *origins[address])
-    return values
+    overruled = {address for column in columns for address in _blanked(column, origins)} if finest else ()
+    return {address: value for address, value in values.items() if address not in overruled}
+
+
+def _blanked(column: Column, origins: dict[Address, tuple[Column, int]]) -> Iterator[Address]:
+    """The addresses that have a blank cell here, and a value from a coarser row."""
+    matches = column.joined.matches
+    blank = {id(match): (row, match) for row, cell in column.matched() if not cell and (match := matches[row])}
+    for row, match in blank.values():
+        for address in ((source, match.slice) for source in match.sources):
+            if address not in origins:
+                continue
+            other, other_row = origins[address]
+            given = other.joined.matches[other_row]
+            if given is match and match.shared:
+                _refuse_finer_rows(column, row, other_row)
+                break
+            if given and (given.shared, len(given.sources)) > (match.shared, len(match.sources)):
+                yield address
+
+
+def _refuse_finer_rows(column: Column, blank: int, filled: int) -> None:
+    """Two rows of one patient may be about two studies, of which only one has the label."""
+    table = column.joined.table
+    for header, cells in zip(table.headers, table.columns, strict=True):
+        if FINER.search(normalise_header(header)) and cells[blank] and cells[blank] != cells[filled]:
+            raise UserError(
+                f"{column.where(blank)} is blank and row {table.rows[filled]} is not, but {header} names no image, so "
+                f"the two cannot be told apart. Add a table that gives each file's {header}, or delete one row."
+            )
 
 
 def _agree(one: str, other: str, compared_as: Callable[[str], str]) -> bool:

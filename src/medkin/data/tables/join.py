@@ -4,8 +4,11 @@ import os
 from collections.abc import Sequence
 
 from medkin.data.tables.column import Joined
+from medkin.data.tables.finest import narrowed
 from medkin.data.tables.key_column import Candidate, choose_key
-from medkin.data.tables.keys import Keys, Match, is_identifier, normalise_name
+from medkin.data.tables.keys import Keys, is_identifier, normalise_name
+from medkin.data.tables.match import Match
+from medkin.data.tables.patient_columns import PLAIN, plain_patients
 from medkin.data.tables.table import Table, normalise_header
 from medkin.errors import UserError
 
@@ -36,21 +39,24 @@ def join(
             return False
         best = max(candidates, key=lambda candidate: candidate.rank)
         first = len(waiting) == len(searches)
-        if names_only and (best.by_chance or (first and search.roles[best.position] == "patient")):
+        if names_only and (best.by_chance or (first and search.is_patient(best.position))):
             return False
         if not (key := best if search.named is not None else choose_key(candidates, search.ignored, keys)):
             return False
         table, joined = search.table, results[search]
-        _check_key(table, key.position, key.matches, keys)
+        _refuse_ambiguous(key, keys)
         matches = _within_root(key.matches, keys)
         if exact:
             matches = {cell: match for cell, match in matches.items() if not _names_other_file(cell, match, keys)}
         if not matches:
             return False
         joined.key, joined.matches = key.position, list(map(matches.get, key.cells))
+        for other in search.matching():
+            if (finer := narrowed(key, joined.matches, other)) is not None:
+                joined.matches, joined.finer = finer, (*joined.finer, other.position)
         waiting.remove(search)
         for i, role in enumerate(search.roles):
-            if waiting and (is_identifier(role) or i == search.named):
+            if waiting and (is_identifier(role) or search.is_patient(i) or i == search.named):
                 keys.learn(role, table.columns[i], joined.matches)
         return True
 
@@ -70,17 +76,28 @@ class _KeySearch:
         self.roles = list(map(normalise_header, table.headers))
         if (patient := table.find(*patient_names)) is not None:
             self.roles[patient] = "patient"
+        # With a column such as lesion_id standing in for the patient, subject 7 is not patient 7.
+        self._plain = plain_patients(table) if PLAIN.fullmatch(normalise_header(patient_names[0])) else []
         self.named = table.find(id_column) if id_column else None
-        self.ignored = {i for i, role in enumerate(self.roles) if role in excluded}
+        self.ignored = {i for i, role in enumerate(self.roles) if role in excluded} | set(table.implied.values())
         positions = [i for i in range(len(self.roles)) if i not in self.ignored] if self.named is None else [self.named]
         self._direct = {i: self._candidate(i, keys.match(self.roles[i], table.columns[i])) for i in positions}
 
+    def is_patient(self, position: int) -> bool:
+        return self.roles[position] == "patient" or position in self._plain
+
     def precedence(self) -> tuple[int, int]:
-        own = (one for i, one in self._direct.items() if one and self.roles[i] != "patient" and one.is_plausible())
+        own = (one for i, one in self._direct.items() if one and not self.is_patient(i) and one.is_plausible())
         return max(((one.evidence, len(one.matches)) for one in own), default=(-1, 0))
 
+    def matching(self) -> list[Candidate]:
+        return [one for one in map(self._read, self._direct) if one]
+
     def candidates(self) -> list[Candidate]:
-        return [one for one in map(self._read, self._direct) if one and (self.named is not None or one.is_plausible())]
+        """Folders that every patient has, such as `visit1`, are no key beside a column that names the patients."""
+        found = [one for one in self.matching() if self.named is not None or one.is_plausible()]
+        clear = [one for one in found if not one.has_ambiguous_folders]
+        return clear if any(not one.by_chance for one in clear) else found
 
     def _candidate(self, position: int, matches: dict[str, Match], linked: bool = False) -> Candidate | None:
         return Candidate(self.table, position, matches, len(self._keys.sources), linked) if matches else None
@@ -88,12 +105,19 @@ class _KeySearch:
     def _read(self, position: int) -> Candidate | None:
         """Patient 7 is not the file 7.png where patients are known, nor is study 7 where a table gives the studies."""
         role, cells, direct = self.roles[position], self.table.columns[position], self._direct[position]
-        names_files = direct and not direct.by_chance and role != "patient"
-        if names_files or not (is_identifier(role) or position == self.named):
+        is_patient = self.is_patient(position)
+        names_files = direct and not direct.by_chance and not is_patient
+        if names_files or not (is_identifier(role) or is_patient or position == self.named):
             return direct
-        if not (links := self._keys.match_by_header(role, cells)):
+        links = self._keys.match_by_header(role, cells)
+        if not links and position in self._plain:
+            links = self._keys.match_as_patients(cells, PLAIN)
+        if not links:
+            numbered = self._keys.folders.match_by_number(normalise_header(self.table.headers[position]), cells)
+            if numbered and (not direct or len(numbered) > len(direct.matches) or is_patient):
+                return self._candidate(position, numbered, linked=True)
             return direct or self._candidate(position, self._keys.match_by_any_header(cells))
-        if direct and role != "patient":
+        if direct and not is_patient:
             both = (cell for cell in cells if cell in links and cell in direct.matches)
             differing = next((c for c in both if list(links[c].sources) != list(direct.matches[c].sources)), None)
             if differing is None and links.keys() <= direct.matches.keys():
@@ -113,16 +137,13 @@ class _KeySearch:
         return any(other and not other.by_chance for other in others)
 
 
-def _check_key(table: Table, key: int, matches: dict[str, Match], keys: Keys) -> None:
-    header = table.headers[key]
-    if not header.isalpha() and keys.match("", [header]):
-        raise UserError(f"{table.name} starts with {header}, which names a file. Add a header row, such as id,label.")
-    for cell, match in matches.items():
-        if len(match.sources) > 1 and not match.shared:
+def _refuse_ambiguous(key: Candidate, keys: Keys) -> None:
+    for cell, match in key.matches.items():
+        if match.is_ambiguous:
+            first, last = (keys.sources[match.sources[i]].id for i in (0, -1))
             raise UserError(
-                f"{table.name}, column {header}: {cell!r} is ambiguous, as it names both "
-                f"{' and '.join(keys.sources[i].id for i in match.sources[:2])}. "
-                "Give each file's path under --data.root."
+                f"{key.table.name}, column {key.header}: {cell!r} is ambiguous, as it names both {first} and {last}. "
+                f"Give each {'folder' if match.is_folder else 'file'}'s path under --data.root."
             )
 
 
@@ -130,7 +151,8 @@ def _names_other_file(cell: str, match: Match, keys: Keys) -> bool:
     own = keys.sources[match.sources[0]].path
     named = (folder / cell.replace("\\", "/") for folder in own.parents if match.folder)
     found = [path for path in named if os.path.exists(path)]  # noqa: PTH110  Path.exists raises on a very long name.
-    return bool(found) and not any(map(own.samefile, found))
+    places = [own, *own.parents] if match.is_folder else [own]
+    return bool(found) and not any(place.samefile(path) for place in places for path in found)
 
 
 def _within_root(matches: dict[str, Match], keys: Keys) -> dict[str, Match]:
@@ -138,7 +160,8 @@ def _within_root(matches: dict[str, Match], keys: Keys) -> dict[str, Match]:
 
     def under_root(match: Match) -> bool:
         source = keys.sources[match.sources[0]]
-        above = source.path.parts[: -source.id.count("/") - 1]
+        is_among_others = source.kind == "series" and not source.id.endswith(source.path.name)
+        above = source.path.parts[: -source.id.count("/") - 1 + is_among_others]
         return bool(above) and normalise_name(above[-1]) == match.folder.rpartition("/")[2]
 
     samples = {match.folder: match for match in matches.values() if match.folder}

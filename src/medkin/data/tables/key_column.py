@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 
-from medkin.data.tables.keys import Keys, Match, is_identifier
-from medkin.data.tables.table import Table, normalise_header
+from medkin.data.tables.keys import Keys, is_identifier
+from medkin.data.tables.match import Match
+from medkin.data.tables.table import Table, header_words, normalise_header
 from medkin.errors import UserError
 from medkin.io.formats import IMAGE_SUFFIXES
 
@@ -20,6 +21,7 @@ UNNAMED = re.compile(r"(unnamed:?\d*)?")
 COUNTER = re.compile(r"(s|sl|sr|row|line|serial)?(#|n|no|nr|num|number|id?x|index)|rows?(id)?|line|serial|level0")
 PATIENT = re.compile(r"patient|subject|participant|mrn|^pid$")
 FILE = re.compile(r"(file|path|image|img|scan|picture|photo)s?(name|id)?$|^f?name$")
+FOLDER = re.compile(r"patient|subject|participant|case|study|series|session|visit|scan|folder|dir|path")
 MEASURE = re.compile(r"age|years?|months?|days?|height|weight|width|size|bmi|count|score|grade|stage|fold|sex|x|y")
 REMEDY = "name the right column with --data.id_column."
 
@@ -101,7 +103,7 @@ class Candidate:
     def evidence(self) -> Evidence:
         header = normalise_header(self.header)
         if not self.by_chance:
-            if all(match.shared for match in self.matches.values()):
+            if all(match.shared or match.is_folder for match in self.matches.values()):
                 return Evidence.SHARED_NAMES
             return Evidence.FILE_NAMES if FILE.search(header) or header == "id" else Evidence.NAMES
         if UNNAMED.fullmatch(header):
@@ -115,12 +117,23 @@ class Candidate:
     def rank(self) -> tuple[Evidence, int, float, bool]:
         return self.evidence, len(self.matches), -self.sources_per_cell, is_identifier(self.header)
 
+    @property
+    def has_ambiguous_folders(self) -> bool:
+        return any(match.is_folder and match.is_ambiguous for match in self.matches.values())
+
     def is_plausible(self) -> bool:
-        """A measurement is no key, nor is a column of remarks such as `duplicate of`, which is mostly blank."""
-        if FILE.search(normalise_header(self.header)):
+        """A measurement is no key, nor is a column of remarks such as `duplicate of`, which is mostly blank.
+
+        Nor is a column of classes or views, though folders have the same names.
+        """
+        header = normalise_header(self.header)
+        if all(match.is_folder for match in self.matches.values()) and not FOLDER.search(header):
+            are_names = self.position == 0 or any(re.search(r"\d", cell) for cell in self.matches)
+            if not are_names or 2 * self.distinct <= len(self.cells):
+                return False
+        if FILE.search(header):
             return True
-        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", self.header)
-        if self.by_chance and any(MEASURE.fullmatch(word.lower()) for word in words):
+        if self.by_chance and any(map(MEASURE.fullmatch, header_words(self.header))):
             return False
         return is_identifier(self.header) or self.position == 0 or 2 * self.cells.count("") <= len(self.cells)
 

@@ -2,40 +2,21 @@
 
 import re
 import unicodedata
-from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from medkin.data.layouts.layout import LAYOUTS, layouts_of
 from medkin.data.tables.cells import is_missing
+from medkin.data.tables.folder_keys import FolderKeys
+from medkin.data.tables.match import Match
 from medkin.data.tables.table import normalise_header
 from medkin.io.source import Source
 
 EXTENSION = re.compile(r"\.(nii\.gz|[a-z][a-z0-9]{1,4})$")
-IDENTIFIER = re.compile(r"id$|patient|subject|case|accession|mrn|name$|file|path|image|study|series")
-
-
-class Match(NamedTuple):
-    """What one cell names.
-
-    Attributes:
-        sources: Positions in the list of sources, in order if they are `shared`.
-        shared: The name is one that sources rightly share, such as a patient's. Otherwise several are an ambiguity.
-        slice: The slice's number, if the cell is a slice's id.
-        folder: The folders that the cell has ahead of the source's own relative path.
-    """
-
-    sources: Sequence[int]
-    shared: bool = False
-    slice: int | None = None
-    folder: str = ""
-
-    def overlaps(self, other: "Match") -> bool:
-        few, many = sorted((self.sources, other.sources), key=len)
-        if len(many) <= 3:
-            return any(source in many for source in few)
-        return any(many[bisect_left(many, source) % len(many)] == source for source in few)
+IDENTIFIER = re.compile(
+    r"id$|patient|subject|participant|case|accession|mrn|name$|file|path|image|study|series|session|visit"
+)
+UID = re.compile(r"(?<![^/])(?=[\d.]{12})\d+(?:\.\d+){2,}(?=/|$)")
 
 
 def normalise_name(name: str) -> str:
@@ -64,8 +45,10 @@ class Keys:
         self._links: dict[str, dict[str, Sequence[int]]] = defaultdict(dict)
         by_patient: dict[str, list[int]] = defaultdict(list)
         self._has_volumes = any(source.kind != "picture" for source in sources)
+        folders = []
         for i, (source, patient) in enumerate(zip(sources, patients, strict=True)):
             path = normalise_name(source.id)
+            folders.append(path if source.kind in ("series", "case") else path.rpartition("/")[0])
             for name in {path, EXTENSION.sub("", path)}:
                 self._paths[name] = (*self._paths.get(name, ())[:1], i)
                 while name := name.partition("/")[2]:
@@ -75,6 +58,7 @@ class Keys:
             if patient:
                 by_patient[normalise_name(patient)].append(i)
         self._links["patient"].update(by_patient)
+        self.folders = FolderKeys(folders)
 
     def learn(self, role: str, names: Sequence[str], matches: list[Match | None]) -> None:
         """Keep an identifier column of a joined table, so that another table can join through it."""
@@ -97,7 +81,11 @@ class Keys:
             if layout.is_id_header(role):
                 ids = {cell: layout.restore_id(cell) for cell in cells if cell not in matches}
                 matches |= {cell: Match(self._shared[id], True) for cell, id in ids.items() if id in self._shared}
-        return matches
+        paths = {cell: normalise_name(cell) for cell in cells if "/" in cell or "\\" in cell}
+        if paths.keys() <= matches.keys():
+            return matches
+        stale = self._by_uid(paths) or ({} if matches else self._by_own_folder(paths))
+        return {cell: match._replace(stale=True) for cell, match in stale.items()} | matches
 
     def match_by_header(self, role: str, cells: Iterable[str]) -> dict[str, Match]:
         """As `match`, by the names learnt under the same header, or by the known patients."""
@@ -105,17 +93,21 @@ class Keys:
             return {}
         return {cell: Match(found, True) for cell in set(cells) if (found := links.get(normalise_name(cell)))}
 
+    def match_as_patients(self, cells: Iterable[str], headers: re.Pattern[str]) -> dict[str, Match]:
+        """As `match_by_header`, under whichever of these headers fits best, as tables spell it differently."""
+        return max((self.match_by_header(role, cells) for role in self._links if headers.fullmatch(role)), key=len)
+
     def match_by_any_header(self, cells: Iterable[str]) -> dict[str, Match]:
         """As `match`, by any learnt names but bare numbers, since any two counters overlap."""
         words = [cell for cell in set(cells) if not cell.removesuffix(".0").isdecimal()]
         return max((self.match_by_header(role, words) for role in self._links), key=len, default={})
 
     def _find(self, cell: str) -> Match | None:
-        if cell in self._ids:
-            return Match((self._ids[cell],))
         name = normalise_name(cell)
-        if match := self._by_path(name):
-            return match
+        if match := Match((self._ids[cell],)) if cell in self._ids else self._by_path(name):
+            # A folder's only series has its name, though pictures may lie beside it.
+            folder = self.folders.find(name) if self.sources[match.sources[0]].kind == "series" else None
+            return folder if folder and len(folder.sources) > len(match.sources) else match
         if name in self._shared:
             return Match(self._shared[name], True)
         if name.endswith(".0") and name[:-2].isdecimal():  # pandas writes whole numbers so in a column with gaps.
@@ -124,7 +116,25 @@ class Keys:
             volume, _, number = name.rpartition("/")
             if number.isdecimal() and len(number) < 10 and (match := self._by_path(volume)):
                 return match._replace(slice=int(number))
-        return None
+        return self.folders.find(name)
+
+    def _by_uid(self, paths: dict[str, str]) -> dict[str, Match]:
+        """By the innermost UID of each path, where no other path has it."""
+        uids = {cell: found[-1] for cell, path in paths.items() if (found := UID.findall(EXTENSION.sub("", path)))}
+        return {cell: match for cell, uid in _unshared(uids).items() if (match := self._find(uid))}
+
+    def _by_own_folder(self, paths: dict[str, str]) -> dict[str, Match]:
+        """By a numbered folder of each path, where it holds one source and no other path has it.
+
+        The innermost level at which any path fits serves for all, so a missing study does not find its patient's other.
+        """
+        while paths := {cell: folder for cell, path in paths.items() if (folder := path.rpartition("/")[0])}:
+            numbered = {cell: path for cell, path in paths.items() if re.search(r"\d[^/]*$", path)}
+            found = {cell: match for cell, path in numbered.items() if (match := self.folders.find(path))}
+            if found:
+                own = _unshared(numbered)
+                return {cell: match for cell, match in found.items() if cell in own and len(match.sources) == 1}
+        return {}
 
     def _by_path(self, name: str) -> Match | None:
         if name in self._paths:
@@ -136,3 +146,8 @@ class Keys:
             if rest in self._paths:
                 return Match(self._paths[rest], folder=name[: -len(rest) - 1])
         return None
+
+
+def _unshared(parts: dict[str, str]) -> dict[str, str]:
+    counts = Counter(parts.values())
+    return {cell: part for cell, part in parts.items() if counts[part] == 1}

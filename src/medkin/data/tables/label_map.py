@@ -32,6 +32,10 @@ class LabelMap:
         self.seen.add(label)
         return self._new.get(label_key(label), label) if self._new else label
 
+    def rename_each(self, labels: str) -> str:
+        """Of `A|B` as a whole if a key matches it, and otherwise of each label."""
+        return BAR.join(filter(None, map(self.rename, [labels] if labels in self else labels.split(BAR))))
+
     def unused(self) -> list[str]:
         """The keys that have matched no label."""
         seen = set(map(label_key, self.seen)) if self._old else set()

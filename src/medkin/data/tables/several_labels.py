@@ -36,7 +36,7 @@ def read_flags(columns: dict[str, list[Column]]) -> Values:
 
     if name := next((name for name in columns if not is_label_name(name)), None):
         raise UserError(f"--data.target: {name!r} {NAME_RULE}. Rename the column.")
-    found = [read_values(own, read) for own in columns.values()]
+    found = [read_values(own, read, finest=True) for own in columns.values()]
     addresses = {address for flags in found for address in flags}
     return {at: text(*(flags.get(at) or flags.get((at[0], None)) for flags in found)) for at in addresses}
 
@@ -103,4 +103,4 @@ def read_lists(columns: list[Column], label_map: LabelMap, commas: bool) -> Valu
             raise BadCell(f"has a name that {NAME_RULE}. Rename it with --data.label_map")
         return BAR.join(sorted(names[cell])) or NONE
 
-    return read_values(columns, read, label_key, blanks=True)
+    return read_values(columns, read, label_key, blanks=True, finest=True)

@@ -1,11 +1,13 @@
 """CSV files and workbooks, read as text."""
 
 import csv
+import gzip
 import io
 import re
 import zipfile
+import zlib
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -13,17 +15,20 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from medkin.errors import UserError
+from medkin.io.formats import IMAGE_SUFFIXES
 from medkin.spreadsheet import unescape
 
 MAX_TABLE_BYTES = 256 * 2**20
 MAX_CELLS = 30_000_000
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+LISTS = (".txt", ".lst", ".list")  # These may be separated by spaces.
 SEPARATORS = ",;\t|"
 TOP_ROWS = 50  # The separator and the header are judged on these.
 KNOWN_HEADERS = {"label", "split", "id", "filename"}
 
 COMMA_NUMBER = re.compile(r"[+-]?\d+,\d+")
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+LEADING_PATH = re.compile(rf'^[^"\n]+?({"|".join(map(re.escape, IMAGE_SUFFIXES))})(?= )', re.IGNORECASE | re.MULTILINE)
 
 Rows = list[list[str]]
 
@@ -31,6 +36,10 @@ Rows = list[list[str]]
 def normalise_header(header: str) -> str:
     """A header as it is compared: without letter case, spaces or word separators."""
     return re.sub(r"[\s_.\-]", "", header).casefold()
+
+
+def header_words(header: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", header)]
 
 
 @dataclass
@@ -41,6 +50,8 @@ class Table:
         name: The file, and the sheet if there are several, for messages.
         columns: Each header's cells, without outer spaces. A blank cell is the empty string.
         rows: Each row's number, as a spreadsheet shows it.
+        top: The header and any titles above it, by their numbers. A table with no header has none.
+        implied: In a table with no header, the position of the `label` or `split`.
     """
 
     name: str
@@ -49,6 +60,8 @@ class Table:
     columns: list[tuple[str, ...]]
     rows: list[int]
     separator: str = ""
+    top: dict[int, list[str]] = field(default_factory=dict)
+    implied: dict[str, int] = field(default_factory=dict)
 
     def find(self, *names: str) -> int | None:
         """The position of the column with the first of `names` that the table has."""
@@ -59,6 +72,8 @@ class Table:
                 raise UserError(f"{self.name} has {len(found)} columns called {name}. Rename or delete all but one.")
             if found:
                 return found[0]
+            if wanted in self.implied:
+                return self.implied[wanted]
         return None
 
     @cached_property
@@ -94,15 +109,30 @@ def _check_size(name: str, size: int = 0, cells: int = 0) -> None:
         raise UserError(f"{name} is over the limit of {limit} for a table. Keep only the rows and columns in use.")
 
 
-def _read_csv(name: str, path: Path) -> tuple[Rows, str]:
+def _read_text(name: str, path: Path) -> str:
+    content = path.read_bytes()
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        if content.startswith(b"\x1f\x8b"):
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_TABLE_BYTES + 1)
+            _check_size(name, len(content))
+        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise UserError(f"{name} is a damaged gzip file ({error}). Download or pack it again.") from error
     except UnicodeDecodeError as error:
         raise UserError(f"{name} is not UTF-8 text. Save it as CSV UTF-8, or as a workbook named .xlsx.") from error
+
+
+def _read_csv(name: str, path: Path) -> tuple[Rows, str]:
+    text = _read_text(name, path)
     if declared := re.match(r'"?sep=(.)"?[,;\t]*$', text[:200].partition("\n")[0], re.IGNORECASE):
         separator, text = declared[1], text[declared.end() :]
     else:
         separator = max(SEPARATORS, key=lambda candidate: _regularity(text[:100_000], candidate))
+        is_list = path.name.lower().removesuffix(".gz").endswith(LISTS)
+        if is_list and _regularity(text[:100_000], " ")[0] > 2 * _regularity(text[:100_000], separator)[0]:
+            separator = " "
+    if separator == " " and len({len(line.split()) for line in text.splitlines()} - {0}) > 1:
+        text = LEADING_PATH.sub(r'"\g<0>"', text)  # Some paths hold spaces.
     _check_size(name, cells=text.count(separator) + text.count("\n"))
     rows: Rows = []
     try:
@@ -161,6 +191,7 @@ def _table(name: str, path: Path, rows: Rows, separator: str) -> Table | None:
     start = _header_position([rows[number - 1] for number in numbers[:TOP_ROWS]])
     if len(numbers) < start + 2:
         return None
+    top = {number: rows[number - 1] for number in numbers[: start + 1]}
     headers, numbers = rows[numbers[start] - 1], numbers[start + 1 :]
     width = len(headers)
     _check_size(name, cells=width * len(numbers))
@@ -173,7 +204,7 @@ def _table(name: str, path: Path, rows: Rows, separator: str) -> Table | None:
                     f"Name every column, and put quotation marks around any cell that holds {separator!r}."
                 )
             row[:] = row[:width] + [""] * (width - len(row))
-    return Table(name, path, headers, list(zip(*body, strict=True)), numbers, separator)
+    return Table(name, path, headers, list(zip(*body, strict=True)), numbers, separator, top)
 
 
 def _header_position(top: Rows) -> int:

@@ -9,8 +9,10 @@ from medkin.console import listing
 from medkin.data.layouts.layout import LAYOUTS, layouts_of
 from medkin.data.options import DataOptions
 from medkin.data.tables.column import Address, Column, Joined
+from medkin.data.tables.headerless import with_header
 from medkin.data.tables.join import join
 from medkin.data.tables.keys import EXTENSION, Keys, is_identifier, normalise_name
+from medkin.data.tables.patient_columns import USUAL
 from medkin.data.tables.table import Table, normalise_header, read_tables
 from medkin.errors import UserError
 from medkin.io.source import Source
@@ -30,20 +32,23 @@ class TableSet:
 
     def __init__(self, options: DataOptions, sources: list[Source], patients: list[str | None], strict: bool) -> None:
         self._options, self._sources = options, sources
-        self.patient_headers = [options.patient_column] if options.patient_column else ["patient", "patient id"]
+        self.patient_headers = [options.patient_column] if options.patient_column else list(USUAL)
         self.joined: list[Joined] = []
         self.unmatched: dict[str, int] = {}
         self.notes: list[str] = []
         files = {file: read_tables(file) for file in dict.fromkeys(options.tables)}
         if not files:
             return
+        keys = Keys(sources, patients)
+        named = [options.id_column, options.patient_column, options.split_column, options.mask_column, *options.columns]
+        claimed = [name for name in named if name]
+        files = {file: [with_header(table, keys, claimed) for table in sheets] for file, sheets in files.items()}
         tables = [table for sheets in files.values() for table in sheets]
         if strict and options.id_column and all(table.find(options.id_column) is None for table in tables):
             headers = dict.fromkeys(header for table in tables for header in table.headers if header)
             raise UserError(
                 f"--data.id_column {options.id_column}: no table has this column. Choose from {listing(headers, 20)}."
             )
-        keys = Keys(sources, patients)
         # A query's name, such as left.png, says little without its folder.
         exact = not strict and (bool(options.columns) or Path(options.root or "").is_file())
         results = iter(join(tables, keys, options.id_column, self.patient_headers, self._value_headers(), exact))
@@ -60,6 +65,9 @@ class TableSet:
         """From each table that has one, the column with the first of these names, or else with an alias of it."""
         names = (*names, *header_aliases(names[0]))
         return [Column(joined, at) for joined in self.joined if (at := joined.table.find(*names)) is not None]
+
+    def every_column(self) -> list[Column]:
+        return [Column(joined, i) for joined in self.joined for i, header in enumerate(joined.table.headers) if header]
 
     def addresses(self) -> set[Address]:
         """The sources and slices that have a row."""

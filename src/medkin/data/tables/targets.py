@@ -10,11 +10,12 @@ from medkin.console import listing
 from medkin.data.layouts.layout import layouts_of
 from medkin.data.options import DataOptions
 from medkin.data.tables.cells import class_key, is_missing, numeric_cells, read_number, short_number, usual_spellings
-from medkin.data.tables.column import Column, read_values
+from medkin.data.tables.column import Column, Values, read_values
 from medkin.data.tables.label_map import LabelMap
 from medkin.data.tables.several_labels import bar_parts, blank_notes, comma_lists, is_one_hot, read_flags, read_lists
 from medkin.data.tables.table import Table, normalise_header
 from medkin.data.tables.table_set import TableSet, header_aliases, usual_header
+from medkin.data.tables.unused import OnDoubt, target_advice, trusted_folders, unnamed_table_notes
 from medkin.errors import UserError
 from medkin.io.source import Source
 from medkin.tasks import Task, task_class
@@ -57,10 +58,13 @@ class TargetReader:
         self._task_class = task_class(options.task) if options.task else None
         self._label_map = LabelMap(options.label_map)
 
-    def read(self, sources: list[Source], strict: bool) -> Target:
-        """With `strict`, a key of the label map that matches nothing is refused."""
+    def read(self, sources: list[Source], strict: bool, on_doubt: OnDoubt) -> Target:
+        """With `strict`, a key of the label map that matches nothing is refused, and the root's tables are sought."""
         names = self._options.targets
-        target = self._from_flags(names) if len(names) > 1 else self._from_name(names[0] if names else "", sources)
+        if len(names) > 1:
+            target = self._from_flags(names)
+        else:
+            target = self._from_name(names[0] if names else "", sources, strict, on_doubt)
         if strict and (unused := self._label_map.unused()):
             raise UserError(
                 f"--data.label_map: no label is {listing(map(repr, unused))}. {_choice(self._label_map.seen - {''})}."
@@ -74,38 +78,49 @@ class TargetReader:
             raise UserError(f"{name} is a number. Drop --data.classes, or set --data.task classification.")
         return target
 
-    def _from_name(self, name: str, sources: list[Source]) -> Target:
+    def _from_name(self, name: str, sources: list[Source], strict: bool, on_doubt: OnDoubt) -> Target:
         """From the column of that name, the segmentations or the folders. With no name, the first that has labels."""
         layout, must_be_column = next(iter(layouts_of(sources)), None), bool(self._options.label_column)
         wanted = None if must_be_column else normalise_header(name)
         segmentation_names = layout.segmentation_target if layout else ()
         if wanted not in segmentation_names and (columns := self._tables.columns(name or "label")):
             return self._from_columns(name or "label", columns)
-        folders = {(i, None): source.label for i, source in enumerate(sources) if source.label is not None}
+        folders: Values = {(i, None): source.label for i, source in enumerate(sources) if source.label is not None}
         if layout and segmentation_names and (not name or wanted in segmentation_names):
             labels = {label: label for label in layout.segmentation_labels}
             return self._from_files(segmentation_names[0], labels, "segmentations")
+        if not name and not (layout and folders):
+            folders = trusted_folders(self._tables, self._options, folders, on_doubt, self._notes)
+            if strict and on_doubt != "keep" and self._options.root:
+                self._notes += unnamed_table_notes(self._options, sources, folders, on_doubt)
         if not name or (folders and wanted == (layout.folder_target if layout else "label")):
-            return self._from_files(name or "label", folders, "folders")
+            own = {source.label for source in sources if source.layout and source.label}
+            return self._from_files(name or "label", folders, "folders", any(map(_is_list, own)))
         self._report_missing(self._tables.not_found("label_column" if must_be_column else "target", name))
         return Target((self._task_class or (Regression if usual_header(name) == SURVIVAL else MultiClass))(name), {})
 
-    def _from_files(self, name: str, labels: dict[Any, str], origin: str) -> Target:
-        task = (self._task_class or MultiClass)(name)
+    def _from_files(self, name: str, labels: dict[Any, str], origin: str, lists: bool = False) -> Target:
+        """With `lists`, a layout has written each item's labels as in `A|B` or `(none)`."""
+        task = (self._task_class or (MultiLabel if lists else MultiClass))(name)
+        if lists and not isinstance(task, MultiLabel) and not self._options.classes:
+            raise UserError(f"--data.task {task.kind} takes one value an item, and these have several. Drop it.")
         if labels and task.column != "label":
             raise UserError(
                 f"{origin.capitalize()} give classes, not numbers. Drop --data.task, or name a table's column as "
                 "--data.target."
             )
-        new = {label: self._label_map.rename(label) for label in sorted(set(labels.values()))}
+        rename = self._label_map.rename_each if lists else self._label_map.rename
+        new = {label: rename(label) for label in sorted(set(labels.values()))}
         if isinstance(task, MultiLabel):
-            if odd := [label for label in new if label not in self._label_map and not is_label_name(label)]:
+            odd = [label for label in new if label not in self._label_map and not is_label_name(label)]
+            if odd and not lists:
                 raise UserError(f"The class {odd[0]!r} {NAME_RULE}. Rename it with --data.label_map.")
             new = {label: BAR.join(bar_parts(text)) for label, text in new.items()}
         values = {key: new[label] for key, label in labels.items() if new[label]}
         if self._tables.joined and not self._options.targets:
             outcome = f"the {origin} give the labels" if values else "no item has a label"
-            self._notes.append(f"No table has a column called label, so {outcome}. --data.target names another column.")
+            advice = target_advice(self._tables, self._options)
+            self._notes.append(f"No table has a column called label, so {outcome}. {advice}")
         return Target(task, values, from_segmentation=origin == "segmentations")
 
     def _from_columns(self, name: str, columns: list[Column]) -> Target:
@@ -118,7 +133,9 @@ class TargetReader:
         is_measure = header_aliases(name) or (
             usual_header(name) != "label" and any(numeric_cells(column.cells) for column in renamed)
         )
-        values = read_values(renamed, lambda cell, _: None if is_measure and is_missing(cell) else cell, class_key)
+        values = read_values(
+            renamed, lambda cell, _: None if is_measure and is_missing(cell) else cell, class_key, finest=True
+        )
         if isinstance(task, MultiClass):
             self._refuse_several_labels(set(values.values()), renamed)
         # pandas writes the classes 0 and 1 as 0.0 and 1.0 once a cell is blank, and a model must know them as the same.
@@ -168,7 +185,7 @@ class TargetReader:
         """Judged on whole columns, so that the task does not depend on which images are at hand."""
         if usual_header(name) == SURVIVAL:
             return Regression
-        if not self._options.classes and any(BAR in cell or cell == NONE for c in columns for cell in set(c.cells)):
+        if not self._options.classes and any(_is_list(cell) for c in columns for cell in set(c.cells)):
             self._notes.append(f"{name} lists labels, as in A|B or (none), so an item may have any number of them.")
             return MultiLabel
         if _is_quantity(name, columns):
@@ -189,7 +206,7 @@ class TargetReader:
                 f"Censored survival is not a death, so it gives no value ({len(censored):,} rows: "
                 f"{listing(sorted(set(censored)), 2)})."
             )
-        return read_values(columns, read, class_key)
+        return read_values(columns, read, class_key, finest=True)
 
     def _refuse_several_labels(self, labels: set[str], columns: list[Column]) -> None:
         """But for those that `--data.classes` leaves out."""
@@ -234,6 +251,10 @@ class TargetReader:
         if absent := [name for name in wanted if class_key(name) not in known]:
             self._report_missing(f"--data.classes: no item has the class {listing(absent)}. {_choice(labels)}.")
         return tuple(dict.fromkeys(name if name in labels else known.get(class_key(name), name) for name in wanted))
+
+
+def _is_list(label: str) -> bool:
+    return BAR in label or label == NONE
 
 
 def _is_quantity(name: str, columns: list[Column]) -> bool:
