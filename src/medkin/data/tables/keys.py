@@ -130,10 +130,9 @@ class Keys:
         """
         while paths := {cell: folder for cell, path in paths.items() if (folder := path.rpartition("/")[0])}:
             numbered = {cell: path for cell, path in paths.items() if re.search(r"\d[^/]*$", path)}
-            found = {cell: match for cell, path in numbered.items() if (match := self.folders.find(path))}
-            if found:
-                own = _unshared(numbered)
-                return {cell: match for cell, match in found.items() if cell in own and len(match.sources) == 1}
+            if found := {path: match for path in set(numbered.values()) if (match := self.folders.find(path))}:
+                alone = {path: match for path, match in found.items() if len(match.sources) == 1}
+                return {cell: alone[path] for cell, path in _unshared(numbered).items() if path in alone}
         return {}
 
     def _by_path(self, name: str) -> Match | None:

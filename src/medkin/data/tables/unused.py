@@ -138,8 +138,8 @@ def _target_option(columns: list[Column]) -> str:
         c for c in columns if all(is_missing(cell) or short_number(cell) in ("0", "1", "-1") for cell in set(c.cells))
     ]
     plain = list(filter(_is_plain, columns))
-    if len(flags) > 1 and all(column in flags for column in plain):
-        names = dict.fromkeys(column.header for column in flags)
+    names = dict.fromkeys(column.header for column in flags)
+    if len(names) > 1 + bool(plain) and all(column in flags for column in plain):
         quoted = (name if re.fullmatch(r"[^\W\d][\w -]*", name) else json.dumps(name) for name in names)
         return "--data.target " + shlex.quote(f"[{', '.join(quoted)}]")
     return "--data.target " + shlex.quote((plain or columns)[0].header if columns else "COLUMN")
