@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 import torch
 
@@ -63,9 +61,3 @@ def test_flat_and_tiny_images_come_back_unchanged(volume):
 def test_refusals(volume):
     with pytest.raises(UserError, match="N4 takes"):
         n4(volume)
-
-
-def test_without_simpleitk_the_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "SimpleITK", None)
-    with pytest.raises(UserError, match="n4 extra"):
-        n4(phantom(1)[0])

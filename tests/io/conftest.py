@@ -6,6 +6,7 @@ from pydicom import uid
 
 from medkin.data.layouts.scan import scan
 from medkin.io.decode import decode
+from medkin.io.source import Rules
 
 
 @pytest.fixture
@@ -79,6 +80,6 @@ def write_nifti():
 def decode_only():
     def run(root, mask_pattern=None, intensity="viewer"):
         (source,) = scan(root, mask_pattern).sources
-        return decode(source, intensity)
+        return decode(source, Rules(intensity))
 
     return run

@@ -54,8 +54,6 @@ def test_blank_slices_are_left_out_and_pixels_come_square(tmp_path, write_nifti,
 def test_what_cannot_be_sliced_is_refused_by_name(tmp_path, write_nifti, decode_only):
     with pytest.raises(UserError, match=r"a\.nii: it is a volume"):
         load_image(write_nifti(tmp_path / "a.nii", VOLUME))
-    with pytest.raises(UserError, match=r"a\.nii: it holds 2 volumes"):
-        decode_only(write_nifti(tmp_path / "a.nii", np.stack([VOLUME, VOLUME])))
     with pytest.raises(UserError, match=r"a\.nii: every slice is over 98% background"):
         decode_only(write_nifti(tmp_path / "a.nii", VOLUME * 0))
     header = nibabel.Nifti1Header()

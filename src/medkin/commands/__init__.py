@@ -3,4 +3,13 @@
 SECTIONS = ("model", "data", "trainer", "seed_everything")
 # As in LightningCLI, these arguments of the model may also stand beside the sections.
 BESIDE_MODEL = ("optimizer", "lr_scheduler")
-TEXT_LISTS = {"data.table", "data.target", "data.classes", "data.columns", "data.include", "data.exclude"}
+TEXT_LISTS = {
+    "data.table",
+    "data.target",
+    "data.classes",
+    "data.columns",
+    "data.include",
+    "data.exclude",
+    "data.modalities",
+    "data.window",
+}

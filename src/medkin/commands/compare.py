@@ -60,7 +60,7 @@ def page_section(index: Index, name: str, everything: bool) -> Section:
     if task.relevance(queries.items) is None:
         return Section(name, tables, None)
     tables = retrieval_tables(queries, task, index.ranking(), default_device()) | tables
-    pictures = partial(indexed_pictures, intensity=index.header["intensity"])
+    pictures = partial(indexed_pictures, stored=index.header)
     return Section(name, tables, example_sheet(slices, task, index.ranking(), pictures))
 
 

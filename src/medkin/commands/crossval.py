@@ -127,7 +127,7 @@ def crossval(
     splits, task = make_folds(items, catalogue.task, folds, settings.options), catalogue.task.for_items(items)
     say(*catalogue.notes)
     design = make_module(settings).design
-    if (earlier := design.earlier_run()) and (seen := earlier.has_seen(items).count()):
+    if (earlier := design.earlier_run()) and (seen := earlier.has_seen(items, catalogue.options).count()):
         raise UserError(
             f"{earlier.path} has seen {seen:,} of these items or their patients, so out-of-fold scores would flatter. "
             "Leave out --model.weights, or those items."

@@ -1,6 +1,7 @@
 """`describe`: handcrafted features, one row an item."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -13,18 +14,17 @@ from torch import Tensor
 from medkin.commands.processes import one_device
 from medkin.commands.settings import Options, gather_options, make_settings, read_value
 from medkin.console import listing, progress, say
-from medkin.data.cache.depth import share_depth
 from medkin.data.cache.filling import item_id
 from medkin.data.cache.prepare import enhance
-from medkin.data.catalogue import data_root, passed_over, refuse_unreadable
-from medkin.data.layouts.scan import scan
+from medkin.data.cache.scales import Scale, own_scale, share_scale
+from medkin.data.catalogue import data_root, passed_over, refuse_idle_options, refuse_unreadable, scan_data
 from medkin.data.tables.annotations import Annotations
 from medkin.data.threads import in_threads
 from medkin.errors import UserError
 from medkin.imaging.resize import resize, resize_mask
-from medkin.io.channels import GREY
+from medkin.io.channels import GREY, Channels
 from medkin.io.decode import decode
-from medkin.io.source import Depth, Source
+from medkin.io.source import Rules, Source
 from medkin.model.branches import Descriptors
 from medkin.model.parts import Spec, classes_in, complete
 from medkin.output import output_if
@@ -51,12 +51,24 @@ def named_part(spec: Spec) -> dict[str, Any]:
     return complete(spec)
 
 
+def first_channels(sources: list[Source], rules: Rules) -> Channels:
+    """Grey and colour pictures have the same columns. Only decoding shows a fourth axis, or whether windows apply."""
+    for source in sources:
+        with suppress(UserError):
+            return source.channels or decode(source, rules).channels or GREY
+    return GREY
+
+
 def portions(sources: list[Source], places: Sequence[int]) -> Iterator[list[int]]:
     portion: list[int] = []
     size = 0
     for i in places:
         portion.append(i)
-        size += sources[i].path.stat().st_size if sources[i].kind == "picture" else BYTES_AT_ONCE
+        size += (
+            sources[i].files[0][0].stat().st_size
+            if sources[i].kind == "picture" and sources[i].files[0]
+            else BYTES_AT_ONCE
+        )
         if size >= BYTES_AT_ONCE or len(portion) == MOST_AT_ONCE or i == places[-1]:
             yield portion
             portion, size = [], 0
@@ -106,50 +118,55 @@ def describe(
         raise UserError("`describe` needs images. Give --data.root.")
     output_file = output_if(output, "features", data.tables)
     specs, device = [named_part(spec) for spec in features], one_device(settings)
-    found = scan(data_root(data), data.mask_pattern, data.include, data.exclude)
+    found = scan_data(data_root(data), data)
     annotations = Annotations(data, found.sources)
     sources, unreadable = annotations.sources, dict(found.unreadable)
-    channels, *others = {source.channels or GREY for source in sources} or {GREY}
-    if others:
-        raise UserError(f"{data.root} holds images of different channels, whose columns differ. Describe them apart.")
+    channels = first_channels(sources, data.rules)
     descriptors = Descriptors(specs, named_part(region) if region else None, channels).to(device)
     if len(set(descriptors.names)) < len(descriptors.names):
         raise UserError("Two of --features have the same columns. Describe with one at a time.")
 
     rows: dict[int, list[tuple[str, int, str | None]]] = {}
-    depths: list[Depth | None] = [None] * len(sources)
+    scales: list[Scale | None] = [None] * len(sources)
+    planes: set[str | None] = set()
 
-    def read(bit_depth: int, i: int) -> Read | None:
+    def read(rules: Rules, i: int) -> Read | None:
         try:
-            decoded = decode(sources[i], data.intensity, bit_depth)
+            decoded = decode(sources[i], rules)
         except UserError as error:
             unreadable[sources[i].id] = str(error)
             return None
         # The rest are still decoded, so that the refusal names every broken file.
         if unreadable and not data.skip_unreadable:
             return None
-        pixels, mask, depths[i] = decoded.pixels, decoded.mask, decoded.depth
+        if (decoded.channels or GREY) != channels:
+            raise UserError(
+                f"{data.root} holds images of different channels, whose columns differ. Describe them apart."
+            )
+        pixels, mask, scales[i] = decoded.pixels, decoded.mask, Scale.of(decoded)
+        planes.add(decoded.plane)
         if resized:
             pixels, mask = resize(pixels, data.size), None if mask is None else resize_mask(mask, data.size)
         places = zip_longest(decoded.slices or [], decoded.labels or [], range(len(pixels)))
         rows[i] = [(item_id(sources[i], number), i, label) for number, label, _ in places]
         return Read(i, enhance(pixels, data, device), mask)
 
-    def describe_all(places: Sequence[int], bit_depth: int) -> dict[int, Tensor]:
-        reader = partial(read, bit_depth)
+    def describe_all(places: Sequence[int], rules: Rules) -> dict[int, Tensor]:
+        reader = partial(read, rules)
         if device.type != "cpu":  # The cores decode, and the GPU gets large batches.
             return features_of(descriptors, progress(in_threads(reader, places), "Describing", len(places)), device)
         jobs = list(portions(sources, places))
         done = in_threads(lambda portion: features_of(descriptors, map(reader, portion), device), jobs)
         return {i: values for some in progress(done, "Describing", len(jobs)) for i, values in some.items()}
 
-    described = describe_all(range(len(sources)), data.bit_depth or 0)
-    depth = share_depth(sources, depths, data.bit_depth)
-    notes = passed_over(found) + refuse_unreadable(unreadable, data) + depth.notes
-    if depth.bits and depth.redo and data.bit_depth is None:
-        described |= describe_all(depth.redo, depth.bits)
+    described = describe_all(range(len(sources)), own_scale(data))
+    scale = share_scale(sources, scales, data)
+    notes = passed_over(found) + refuse_unreadable(unreadable, data) + scale.notes
+    if scale.redo:
+        described |= describe_all(scale.redo, scale.options.rules)
     if not described:
         raise UserError(f"No image in {data.root} can be read. {' '.join(notes)}")
+    refuse_idle_options(data, scale, planes)
     order = sorted(described)
     items = pd.DataFrame(chain.from_iterable(rows[i] for i in order), columns=["id", "source", "source_label"])
     labelling = annotations.label(items.assign(row=items.index))

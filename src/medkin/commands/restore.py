@@ -26,7 +26,7 @@ TRAINER_KEPT = (
 )
 TABLE_OPTIONS = ("id_column", "label_column", "patient_column", "split_column", "mask_column")
 # What the weights are fitted to.
-FITTED = tuple(f"data.{name}" for name in (*PREPROCESSING, "columns"))
+FITTED = tuple(f"data.{name}" for name in (*PREPROCESSING, "hounsfield", "columns"))
 # What a run cannot change halfway.
 FIXED_FOR_A_RUN = (
     *(f"data.{name}" for name in ("target", "label_column", "label_map", "classes", "task")),

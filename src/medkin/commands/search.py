@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from medkin.console import say
-from medkin.data.cache.depth import DEEPER
+from medkin.data.cache.scales import DEEPER, NO_WINDOW
 from medkin.data.catalogue import PASSED_OVER
 from medkin.data.queries import Paths
 from medkin.devices import devices_line
@@ -72,7 +72,7 @@ def search(
     if sheet_file:
         sheet_file.write(partial(save_sheet, search_sheet(opened, queries, outputs, hits, by, gradcam)))
     for line in queries.notes:
-        if line.startswith((PASSED_OVER, DEEPER)):
+        if line.startswith((PASSED_OVER, DEEPER, NO_WINDOW)):
             say(line)
     say_hits(hits, output)
     if opened.header["synthetic"]:

@@ -1,5 +1,6 @@
 """From a root and its tables to one row an item."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch
 from medkin.console import listing
 from medkin.data.audit.copies import find_copies, tie_patients
 from medkin.data.cache.filling import Keep, Reader
+from medkin.data.cache.scales import SharedScale
 from medkin.data.cache.store import CACHE_VERSION
 from medkin.data.layouts.scan import Scan, scan
 from medkin.data.options import DataOptions
@@ -17,6 +19,8 @@ from medkin.data.tables.annotations import Annotations
 from medkin.devices import CPU
 from medkin.errors import UserError
 from medkin.io.source import Source
+from medkin.io.volume import PLANES
+from medkin.io.windows import HEADER
 from medkin.tasks import Task
 from medkin.user import cache_folder
 
@@ -29,7 +33,7 @@ class Catalogue:
     """Every readable item, prepared.
 
     Attributes:
-        options: As given, with the bit depth settled.
+        options: As given, with what they leave to the data settled.
         items: As `medkin.data.items` describes them.
         per_case: Whether the target labels whole volumes, which are then scored as wholes.
         unreadable: Why each source that is left out could not be read.
@@ -80,6 +84,33 @@ def passed_over(found: Scan) -> list[str]:
     return [f"{PASSED_OVER}{counts}."] if counts else []
 
 
+def scan_data(root: Path, options: DataOptions, strict: bool = True) -> Scan:
+    """With `strict`, modalities that no file has are refused."""
+    patterns = options.mask_pattern, options.include, options.exclude
+    found = scan(root, *patterns, cache_folder(options.cache_dir), options.reader_version, options.modalities)
+    if strict and options.modalities and not found.modalities:
+        raise UserError(
+            f"--data.modalities: no file's name ends in {listing(options.modalities)}. Give the endings that tell a "
+            f"case's files apart, before the extension. The files are {listing((s.id for s in found.sources), 3)}."
+        )
+    return found
+
+
+def refuse_idle_options(options: DataOptions, scale: SharedScale, planes: Iterable[str | None]) -> None:
+    if options.window and HEADER not in options.window and not scale.windowed:
+        raise UserError("--data.window cannot take effect, as every file is 8-bit, in colour or not CT. Leave it out.")
+    if options.plane and not any(plane in PLANES for plane in planes):
+        raise UserError("--data.plane cannot take effect, as no file is a volume with known axes. Leave it out.")
+
+
+def plane_notes(items: pd.DataFrame) -> list[str]:
+    counts = items.drop_duplicates("source")["plane"].value_counts().sort_index()
+    if set(counts.index) <= {"axial"}:
+        return []
+    planes = ", ".join(f"{plane} ({count:,})" for plane, count in counts.items())
+    return [f"Planes in which volumes are cut: {planes}. --data.plane chooses one for all."]
+
+
 def name_patients(items: pd.DataFrame) -> pd.DataFrame:
     """Give each item with no known patient its own picture's or volume's id, which its copies share."""
     items = items.assign(copy=find_copies(items))
@@ -105,15 +136,18 @@ def build_catalogue(
     """With `keep`, the sources are queries: they stay out of the cache, and no message offers to skip one."""
     annotations = Annotations(options, found.sources, strict)
     reader = Reader(annotations.sources, options, device)
-    items, depth = reader.into_memory(keep) if keep else reader.into_cache()
+    items, scale = reader.into_memory(keep) if keep else reader.into_cache()
     unreadable = reader.unreadable | found.unreadable
-    notes = passed_over(found) + refuse_unreadable(unreadable, options, "" if keep else SKIP) + depth.notes
+    notes = passed_over(found) + refuse_unreadable(unreadable, options, "" if keep else SKIP) + scale.notes
+    if strict and len(items):
+        refuse_idle_options(options, scale, items["plane"])
+    notes += plane_notes(items)
     labelling = annotations.label(items)
     if labelling.items.empty:
         raise UserError(f"No image is left to use in {options.root}. {' '.join(notes + labelling.notes)}")
     items = name_patients(labelling.items)
     return Catalogue(
-        replace(options, bit_depth=depth.bits),
+        replace(scale.options, modalities=found.modalities or options.modalities),
         items,
         labelling.task,
         labelling.per_case,
@@ -132,7 +166,7 @@ def read_catalogue(options: DataOptions, strict: bool = True, device: torch.devi
     `device` runs the denoising.
     """
     root = data_root(options)
-    found = scan(root, options.mask_pattern, options.include, options.exclude)
+    found = scan_data(root, options, strict)
     if options.root is None:
         found.passed_over.clear()
     return build_catalogue(root, found, options, strict, device)

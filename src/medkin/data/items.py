@@ -4,7 +4,7 @@ import pandas as pd
 
 from medkin.console import listing
 from medkin.errors import UserError
-from medkin.io.channels import GREY, RGB, Channels, channel_names, is_picture
+from medkin.io.channels import GREY, RGB, Channels, is_picture, numbered
 
 # What is known of an item once it has been read.
 READ = {
@@ -23,6 +23,8 @@ READ = {
     "stored_channels": "The channels in its file, which is 3 for grey saved as RGB.",
     "width": "Its own width in pixels.",
     "height": "Its own height in pixels.",
+    "plane": "A slice's: axial, coronal or sagittal.",
+    "spacing": "Millimetres between its own columns, rows and, in a volume, slices, as a tuple, if its file says.",
 }
 # Where a data set's prepared pixels are. A query has `kept` in their place: whatever was kept of it in memory.
 CACHED = {
@@ -53,8 +55,9 @@ def shared_channels(items: pd.DataFrame) -> Channels:
 
 def require_channels(own: Channels, wanted: Channels, name: object) -> None:
     """Refuse an item that a model of the `wanted` channels cannot read. Channels with no names fit by their number."""
-    by_number = channel_names(len(own))
-    unnamed = by_number in (own, wanted) and len(own) == len(wanted) and not is_picture(by_number)
+    unnamed = (
+        numbered(len(own)) in (own, wanted) and len(own) == len(wanted) and not any(map(is_picture, (own, wanted)))
+    )
     if not (own == wanted or unnamed or (is_picture(own) and is_picture(wanted))):
         raise UserError(
             f"{name} has the channels {listing(own)}, but the model's images have {', '.join(wanted)}. "

@@ -1,12 +1,16 @@
 """The `--data.*` options."""
 
 from dataclasses import dataclass, field
+from typing import get_args
 
 from medkin.errors import UserError
-from medkin.io.source import Intensity
+from medkin.io.source import READER_VERSION, Intensity, PlaneName, Rules
+from medkin.io.windows import read_windows
 from medkin.tasks import task_class
 
 MAX_SIZE = 4096
+# The options that decide which pictures a file gives, and their greys.
+READING = (*Rules._fields, "modalities")
 # The options that name files. They may name patients too, so no checkpoint holds them.
 PATHS = ("root", "table", "include", "exclude", "cache_dir")
 
@@ -20,6 +24,8 @@ class DataOptions:
         table: One or more CSV or Excel files of labels, patients, splits or masks.
         include: Patterns of paths under the root, such as 'seg/*', which alone are samples, whatever their names.
         exclude: Patterns of paths under the root that are never samples.
+        modalities: Files that differ only in these endings, as in '[T2, ADC]', are the channels of one case. nnU-Net's
+            _0000 and a fourth axis need no option.
         target: What to predict: a table's column, or several columns of 0 and 1, as in '[Edema, Effusion]'. By
             default, the label column, else what the cases' segmentations show, else the class folders.
         task: The kind of target: classification, multilabel or regression. By default it is judged from the cells.
@@ -41,6 +47,13 @@ class DataOptions:
         intensity: How stored values become 0 to 1: as a viewer shows them, or by each image's own range.
         bit_depth: The bits in use in 16-bit files that do not state them. By default one depth is judged for the whole
             data set. 0 judges each file alone.
+        window: A centre and a width, as in '[40, 400]', or a name such as lung. Several windows are channels. By
+            default all CT has one scale. header gives each file its own.
+        hounsfield: Whether a file that may be CT, but shows no air and has no header to say so, is in Hounsfield units.
+            By default it is where another file of the data set plainly is.
+        plane: In which volumes are cut: acquired, axial, coronal or sagittal. By default, the plane of the finest
+            pixels, and axial where they tie.
+        reader_version: The version of the rules that turn files into pictures. A checkpoint keeps its own.
         denoise: The noise level, on a scale of 0 to 255, that BM3D removes. 0 leaves BM3D out.
         bias_correction: Correct the bias field with N4.
         batch_size: Items in a batch, on each device.
@@ -54,6 +67,7 @@ class DataOptions:
     table: list[str] | str | None = None
     include: list[str] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
+    modalities: list[str] = field(default_factory=list)
     target: list[str] | str | None = None
     task: str | None = None
     classes: list[str] | None = None
@@ -73,6 +87,10 @@ class DataOptions:
     size: int = 224
     intensity: Intensity = "viewer"
     bit_depth: int | None = None
+    window: list[str] = field(default_factory=list)
+    hounsfield: bool | None = None
+    plane: PlaneName | None = None
+    reader_version: int = READER_VERSION
     denoise: float = 0.0
     bias_correction: bool = False
     batch_size: int = 32
@@ -86,6 +104,8 @@ class DataOptions:
             "batch_size": (self.batch_size >= 1, "of at least 1"),
             "num_workers": (self.num_workers >= 0, "of at least 0"),
             "bit_depth": (self.bit_depth in (None, 0, *range(8, 17)), "from 8 to 16, or 0"),
+            "plane": (self.plane in (None, *get_args(PlaneName)), f"among {', '.join(get_args(PlaneName))}"),
+            "reader_version": (1 <= self.reader_version <= READER_VERSION, f"from 1 to {READER_VERSION}"),
             "denoise": (0 <= self.denoise <= 255, "from 0 to 255"),
             "val_share": (0 < self.val_share < 1, "between 0 and 1"),
             "test_share": (0 <= self.test_share < 1 - self.val_share, "that leaves some patients for training"),
@@ -93,12 +113,24 @@ class DataOptions:
         for name, (fits, remedy) in limits.items():
             if not fits:
                 raise UserError(f"--data.{name} cannot be {getattr(self, name)}. Give a value {remedy}.")
+        self.window = read_windows(self.window)
+        if self.window and self.intensity == "minmax":
+            raise UserError("--data.window and --data.intensity minmax each set the greys. Drop one of the two.")
+        if self.reader_version < 2 and (self.window or self.plane or self.modalities or self.hounsfield):
+            raise UserError(
+                "--data.window, hounsfield, plane and modalities need --data.reader_version 2, and checkpoints of "
+                "format 1 have 1. Leave them out, or fit a new model."
+            )
         if self.task:
             task_class(self.task)
         if isinstance(self.target, list) and len(self.target) < 2:
             self.target = self.target[0] if self.target else None
         if isinstance(self.target, list) and self.label_column:
             raise UserError("--data.label_column names one column, and --data.target several. Drop one of the two.")
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(*(getattr(self, name) for name in Rules._fields))
 
     @property
     def targets(self) -> list[str]:

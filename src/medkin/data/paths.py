@@ -5,11 +5,17 @@ import re
 from pathlib import Path
 
 from medkin.data.layouts.folders import valid_text
+from medkin.data.layouts.medmnist import archive_of
 
 
 def path_text(path: Path) -> str:
     r"""A byte that is not UTF-8 is written as in `caf\xe9.png`."""
     return valid_text(str(path))
+
+
+def is_there(text: str) -> bool:
+    """Whether an item's path still leads to a file or folder, or into an archive."""
+    return os.path.lexists(archive_of(path := text_path(text)) or path)
 
 
 def text_path(text: str) -> Path:

@@ -29,9 +29,9 @@ def read_queries(
     places = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | Path) else paths)]
     if not places:
         raise UserError("No paths were given. Name a file, a case or a folder.")
-    found = scan(places[0], options.mask_pattern)
-    for place in places[1:]:
-        more = scan(place, options.mask_pattern)
+    rules = options.reader_version, options.modalities
+    found, *others = (scan(place, options.mask_pattern, (), (), None, *rules) for place in places)
+    for more in others:
         found.sources.extend(more.sources)
         found.unreadable.update(more.unreadable)
     if len({source.id for source in found.sources}) < len(found.sources):

@@ -32,12 +32,7 @@ def n4(volume: Tensor) -> Tensor:
 
 
 def _corrected(image: np.ndarray) -> np.ndarray:
-    try:
-        import SimpleITK as sitk
-    except ImportError as error:
-        raise UserError(
-            "Bias correction needs SimpleITK: install medkin's n4 extra, or run `pip install SimpleITK`."
-        ) from error
+    import SimpleITK as sitk
 
     whole = sitk.GetImageFromArray(image)
     small = sitk.Shrink(whole, [math.ceil(side / FITTED_SIDE[image.ndim]) for side in whole.GetSize()])

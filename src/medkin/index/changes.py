@@ -1,6 +1,5 @@
 """What some data changes in an index: new items, changed pictures, moved files and corrected labels."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import pandas as pd
 
 from medkin.console import listing
 from medkin.data.membership import among, as_spelled
-from medkin.data.paths import path_text, text_path
+from medkin.data.paths import is_there, path_text
 from medkin.data.run_items import pair_off, with_copies
 from medkin.errors import UserError
 from medkin.tasks import Task
@@ -43,14 +42,14 @@ def find_changes(
     pair_off(items, indexed, ["pixels", "path"], match)
     stayed = match >= 0
     gone = indexed[among(indexed["pixels"], items["pixels"][~stayed])]
-    pair_off(items, gone.loc[[not os.path.lexists(text_path(path)) for path in gone["path"]]], ["pixels"], match)
+    pair_off(items, gone.loc[[not is_there(path) for path in gone["path"]]], ["pixels"], match)
 
     known, before = match >= 0, indexed.reindex(match).set_axis(items.index)
     same_root = ~stayed | same(items["id"], before["id"])
     items = items.assign(**{name: items[name].mask(stayed, before[name]) for name in ("id", "case")})
     # A copy of the data elsewhere leaves the index pointing at the original, for as long as that is there.
     elsewhere = stayed & ~same(items["path"], before["path"])
-    elsewhere[elsewhere] = [os.path.lexists(text_path(path)) for path in before["path"][elsewhere]]
+    elsewhere[elsewhere] = [is_there(path) for path in before["path"][elsewhere]]
     items["path"] = items["path"].mask(elsewhere, before["path"])
     items = with_free_ids(items, ~stayed, indexed.drop(match[known & ~stayed]), root)
 
@@ -96,7 +95,7 @@ def reencoded(indexed: pd.DataFrame, new: pd.DataFrame, root: Path) -> np.ndarra
         return np.empty(0, int)
     new, close = with_copies(new, here)
     twins = close[among(close["copy"], new["copy"])]
-    return np.array([row for row, path in twins["path"].items() if not os.path.lexists(text_path(path))], int)
+    return np.array([row for row, path in twins["path"].items() if not is_there(path)], int)
 
 
 def same(one: pd.Series, other: pd.Series) -> np.ndarray:

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from medkin.data.items import COLUMN_PREFIX
+from medkin.data.options import READING
 from medkin.data.run_items import digest_of_split
 from medkin.index.files import EMBEDDINGS, FORMAT, HEADER, ITEMS, MODEL, read_header, staging
 from medkin.index.index import LATER_COLUMNS, as_gallery, checksum
@@ -58,8 +59,7 @@ def write_index(
         "format": FORMAT,
         "ranking": model.ranking.to_dict(),
         "model": checkpoint.stored_fingerprint if old and checkpoint.stored_fingerprint else checkpoint.fingerprint(),
-        "intensity": recipe.options.intensity,
-        "bit_depth": recipe.options.bit_depth,
+        **{name: recipe.data[name] for name in READING},
         **model.task.to_dict(),
         "per_case": recipe.per_case,
         "fitted": checkpoint.has_fitted_embedding(),

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import pandas as pd
 import torch
+from PIL import Image
 from torch import Tensor
 
 from medkin.data.cache.prepare import enhance
@@ -69,7 +70,8 @@ def infer_images(model: Model, images: Images, table: str | None = None) -> Outp
     def prepared(picture: Picture, axes: str) -> Tensor:
         pixels = as_pixels(picture, options.intensity, options.bit_depth, axes)
         pixels = pixels if pixels.ndim == 4 else pixels[None]
-        require_channels(channel_names(pixels.shape[1]), channels, f"An image of shape {tuple(pixels.shape[1:])}")
+        if isinstance(picture, Image.Image) or pixels.shape[1] != len(channels):  # An array's channels have no names.
+            require_channels(channel_names(pixels.shape[1]), channels, f"An image of shape {tuple(pixels.shape[1:])}")
         pixels = enhance(resize(pixels, options.size), options, model.device)
         return to_grey(pixels) if pixels.shape[1] > len(channels) else pixels.expand(-1, len(channels), -1, -1)
 

@@ -15,7 +15,6 @@ from medkin.data.record import options_of
 from medkin.inference.infer import fuse, with_predictions
 from medkin.inference.inputs import table_inputs
 from medkin.inference.outputs import Outputs
-from medkin.io.channels import channel_names
 from medkin.io.source import Source
 from medkin.model.model import Model, float32_inference
 from medkin.networks.fusion import Features
@@ -32,7 +31,7 @@ class BranchStream:
     def add(self, source: Source, planes: np.ndarray) -> Sequence[int]:
         """Returns the rows that the source's items will have in `features`."""
         own, wanted = planes.shape[1] - bool(source.masks), self.model.recipe.channels
-        require_channels(channel_names(own, source.channels), wanted, source.path)
+        require_channels(source.channels, wanted, source.path)
         # A source with no mask is refused later, if the model needs one and the source proves to be an item.
         self.waiting += zip(with_channels(planes[:, :own], len(wanted)), planes[:, -1:] > 0, strict=True)
         while len(self.waiting) >= self.batch_size:

@@ -1,4 +1,4 @@
-"""A BraTS case, as axial slices of four modalities."""
+"""A BraTS case, as slices of four modalities."""
 
 import functools
 from dataclasses import replace
@@ -11,8 +11,8 @@ from medkin.errors import UserError
 from medkin.io.formats import DICOM_SUFFIXES, reading
 from medkin.io.intensity import Stored
 from medkin.io.readers import read, read_masks
-from medkin.io.source import Decoded, Source
-from medkin.io.volume import Volume, filled_slices, square_pixels
+from medkin.io.source import Decoded, Rules, Source
+from medkin.io.volume import PLANES, Volume, filled_slices, square_pixels
 
 MODALITIES = ("T1", "T1ce", "T2", "FLAIR")
 TUMOUR_LABELS = ("no tumour", "tumour")
@@ -22,8 +22,10 @@ DARKEST_BRAIN = 1 / 255
 SPIKES = 0.001  # The share of voxels at each end that may not sway the mean and deviation.
 
 
-def read_case(source: Source) -> Decoded:
-    volumes, format = _modalities(source)
+def read_case(source: Source, rules: Rules) -> Decoded:
+    volumes, format = _modalities(source, rules.reader_version)
+    plane = rules.plane if rules.plane in PLANES else "axial"
+    volumes = [volume.turned(PLANES[plane]) for volume in volumes]
     grid = volumes[0]
     brains = [volume.values[..., 0] != 0 for volume in volumes]
     if blank := [name for name, own in zip(MODALITIES, brains, strict=True) if not own.any()]:
@@ -40,21 +42,26 @@ def read_case(source: Source) -> Decoded:
 
     labels = None
     if source.segmentation:
-        labels = [TUMOUR_LABELS[shown] for shown in _tumour(source.segmentation, source, grid)[kept].tolist()]
+        labels = [TUMOUR_LABELS[shown] for shown in _tumour(source.segmentation, source, grid, rules)[kept].tolist()]
     mask = None
     if source.masks:
         region = np.zeros((len(kept), 1, *size), bool)
-        region[:, 0][inside] = read_masks(source.masks, grid.values.shape, grid)[..., 0][box][kept]
+        region[:, 0][inside] = read_masks(source.masks, grid.values.shape, grid, rules.reader_version)[..., 0][box][
+            kept
+        ]
         if source.segmentation and any(map(source.segmentation.samefile, source.masks)):
             raise UserError("its segmentation gives the labels, so it cannot be the mask too; name another mask")
         mask = square_pixels(torch.from_numpy(region), grid.spacing)
-    return Decoded(square_pixels(torch.from_numpy(pixels), grid.spacing), kept.tolist(), format, 4, mask, labels)
+    slices = square_pixels(torch.from_numpy(pixels), grid.spacing)
+    return Decoded(
+        slices, kept.tolist(), format, 4, mask, labels, channels=MODALITIES, plane=plane, spacing=grid.square_spacing
+    )
 
 
-def _modalities(source: Source) -> tuple[list[Volume], str]:
-    """T1, T1ce, T2 and FLAIR on one axial grid, and their format."""
+def _modalities(source: Source, version: int) -> tuple[list[Volume], str]:
+    """T1, T1ce, T2 and FLAIR on one grid, and their format."""
     if len(source.files) == 1:
-        stacked = _axial_volumes(source.files[0][0])
+        stacked = _volumes(source.files[0][0], version)
         if len(stacked) != 4:
             raise UserError(f"it holds {len(stacked)} of the 4 volumes FLAIR, T1, T1ce and T2; replace or remove it")
         return [*stacked[1:], stacked[0]], "nifti"
@@ -62,8 +69,8 @@ def _modalities(source: Source) -> tuple[list[Volume], str]:
         raise UserError(f"case {source.id} has no {' or '.join(missing)}; add it or remove the case")
     if source.files[0][0].name.lower().endswith(DICOM_SUFFIXES):
         return _on_one_grid([_series(files) for files in source.files]), "dicom"
-    t1 = _axial(source.files[0][0])
-    return [t1, *(_axial(path, t1) for (path,) in source.files[1:])], "nifti"
+    t1 = _first_volume(source.files[0][0], version)
+    return [t1, *(_first_volume(path, version, t1) for (path,) in source.files[1:])], "nifti"
 
 
 def _volume(stored: Stored) -> Volume:
@@ -75,15 +82,15 @@ def _volume(stored: Stored) -> Volume:
     return Volume(values, stored.affine)
 
 
-def _axial_volumes(path: Path) -> list[Volume]:
-    from medkin.io.nifti import read_volumes  # Every scan imports this module, and few need nibabel.
+def _volumes(path: Path, version: int) -> list[Volume]:
+    from medkin.io.nifti import read_nifti  # Every scan imports this module, and few need nibabel.
 
-    return [_volume(stored).axial() for stored in read_volumes(path)]
+    return [_volume(stored) for stored in read_nifti(path, version)]
 
 
-def _axial(path: Path, t1: Volume | None = None) -> Volume:
+def _first_volume(path: Path, version: int, t1: Volume | None = None) -> Volume:
     with reading(path):
-        volume = _axial_volumes(path)[0]
+        volume = _volumes(path, version)[0].turned(t1.axes if t1 else PLANES["axial"])
         if t1:
             volume.check_grid(t1, "the case's T1")
         return volume
@@ -91,7 +98,7 @@ def _axial(path: Path, t1: Volume | None = None) -> Volume:
 
 def _series(files: tuple[Path, ...]) -> Volume:
     with reading(files[0].parent):
-        stored, _ = read(files, "minmax")
+        stored = read(files, version=1)[0][0]  # That version fills in for missing slices.
         if stored.padding is not None:
             stored = replace(stored, values=np.where(stored.padding, 0, stored.values))
         return _volume(stored)
@@ -133,9 +140,9 @@ def _standardise(values: np.ndarray, brain: np.ndarray, kept: np.ndarray, out: n
         np.copyto(plane, unit, where=brain[index])
 
 
-def _tumour(segmentation: Path, source: Source, grid: Volume) -> np.ndarray:
+def _tumour(segmentation: Path, source: Source, grid: Volume, rules: Rules) -> np.ndarray:
     """Whether each slice of the grid shows tumour."""
-    labels = _axial(segmentation, grid).values
+    labels = _first_volume(segmentation, rules.reader_version, grid).values
     tumour = labels > 0
     # Under the names of 2023 on, label 4 is the resection cavity, except in the paediatric set, where it is oedema.
     name = "/".join(source.files[0][0].parts[-2:]).lower()

@@ -10,12 +10,15 @@ from pathlib import Path
 from medkin.errors import UserError
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
+ITK_SUFFIXES = (".nrrd", ".nhdr", ".mha", ".mhd")
+VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, *ITK_SUFFIXES)
+VOLUME_FORMATS = ("nifti", "nrrd", "metaimage")
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 RASTER_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".j2k", ".tif", ".tiff"),
     *(".bmp", ".pgm", ".ppm", ".pbm", ".pnm", ".gif", ".webp"),
 )
-IMAGE_SUFFIXES = (*RASTER_SUFFIXES, *NIFTI_SUFFIXES, *DICOM_SUFFIXES)
+IMAGE_SUFFIXES = (*RASTER_SUFFIXES, *VOLUME_SUFFIXES, *DICOM_SUFFIXES)
 
 _SIGNATURES = {
     "dicom": rb".{128}DICM",  # First, because the preamble may itself be a TIFF header.
@@ -28,6 +31,8 @@ _SIGNATURES = {
     "webp": rb"RIFF....WEBP",
     "jpeg2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
     "nifti": rb".{344}n\+1\0|.{4}n\+2\0",
+    "nrrd": rb"NRRD000\d",
+    "metaimage": rb"(?:\w+ *=[^\n]*\n)*?NDims *=",
     # With no preamble, a file opens on a tag of group 2 or 8, in either byte order.
     "bare_dicom": rb"[\x02\x08]\0.\0(?:[A-Z]{2}|..\0\0)|\0\x08\0.[A-Z]{2}",
 }

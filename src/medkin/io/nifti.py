@@ -4,7 +4,6 @@ import gzip
 import io
 import logging
 import math
-from dataclasses import replace
 from pathlib import Path
 
 import imagecodecs
@@ -15,34 +14,18 @@ from medkin.errors import UserError
 from medkin.io.formats import CUT_SHORT, GZIP
 from medkin.io.intensity import Stored
 from medkin.io.limits import check_size
+from medkin.io.source import READER_VERSION
 
 _QUIET = logging.Logger(__name__, logging.CRITICAL + 1)
 
 
-def read_nifti(path: Path) -> Stored:
-    """One volume, or one slice. A slice comes turned for viewing, and with no affine."""
-    volumes = read_volumes(path)
-    if len(volumes) > 1:
-        raise UserError(f"it holds {len(volumes)} volumes, such as time points; save the one you want on its own")
-    (stored,) = volumes
-    if 1 not in stored.values.shape[:3]:
-        return stored
-    return replace(stored, values=_as_viewed(stored)[None], affine=None)
-
-
-def _as_viewed(stored: Stored) -> np.ndarray:
-    """A lone slice (H, W, C). Coronal and sagittal ones have the head up, and sagittal ones face left."""
-    turns = nibabel.orientations
-    turn = turns.ornt_transform(turns.io_orientation(stored.affine), turns.axcodes2ornt("LPI"))
-    values = turns.apply_orientation(stored.values.swapaxes(0, 2), turn).swapaxes(0, 2)
-    return values.squeeze(values.shape.index(1))
-
-
-def read_volumes(path: Path) -> list[Stored]:
+def read_nifti(path: Path, version: int = READER_VERSION) -> list[Stored]:
     """Each volume along the fourth axis, as it is stored."""
     with path.open("rb") as raw:
         file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP) else raw
         header = _read_header(file)
+        if 3000 <= header["intent_code"] < 3100:
+            raise UserError("it is CIFTI, which holds values on a surface and no picture; remove it")
         shape: list[int] = [*header.get_data_shape(), 1, 1]
         width, height, depth, *rest = shape
         frames = depth * math.prod(rest)
@@ -62,6 +45,9 @@ def read_volumes(path: Path) -> list[Stored]:
     affine = header.get_best_affine()
     if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
         raise UserError("its affine gives the voxels no size or direction; mend the header")
+    # Some writers leave the affine at 1 mm, and state the voxels' size only in pixdim.
+    if version > 1 and np.allclose(np.linalg.norm(affine[:3, :3], axis=0), 1):
+        affine[:3, :3] *= np.nan_to_num(header["pixdim"][1:4], nan=1, posinf=1)
     white = 255 if values.dtype == np.uint8 else None
     return [Stored(volume, white, channels, affine=affine) for volume in values]
 

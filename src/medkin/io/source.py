@@ -1,7 +1,8 @@
 """What is decoded in one go, and what comes of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -11,8 +12,30 @@ from torch import Tensor
 from medkin.io.channels import Channels
 
 Intensity = Literal["viewer", "minmax"]
+PlaneName = Literal["acquired", "axial", "coronal", "sagittal"]
+# Millimetres between columns, rows and, in a volume, slices.
+Spacing = tuple[float, ...]
 # Raise this when the same file would become other pictures, and keep the old rule for the checkpoints that knew it.
 READER_VERSION = 2
+
+
+class Rules(NamedTuple):
+    """How files become pictures. Each field is the `--data.*` option of its name."""
+
+    intensity: Intensity = "viewer"
+    bit_depth: int | None = 0
+    hounsfield: bool | None = False
+    window: Sequence[str] = ()
+    plane: PlaneName | None = None
+    reader_version: int = READER_VERSION
+
+
+class Units(IntEnum):
+    """How sure it is that a file's values are Hounsfield units."""
+
+    OTHER = 0
+    MAYBE_HOUNSFIELD = 1
+    HOUNSFIELD = 2
 
 
 class Depth(NamedTuple):
@@ -29,8 +52,7 @@ class Source:
     Attributes:
         id: Stable and unique under one root: a relative POSIX path, or a case's name.
         path: The absolute file or folder that, given alone as a query, reads as this source.
-        files: Each channel's files, in order. Only a case has several channels, and only a series has several
-            files in one.
+        files: Each channel's files, in order. Only a series has several files in one channel.
         segmentation: A case's ground truth. It gives labels and is never a region of interest.
         masks: The files whose union is the user's region of interest.
         label: The class that the folders give.
@@ -40,6 +62,7 @@ class Source:
         channels: Their names, unless it is a grey or colour picture.
         layout: The name of the layout that found a case.
         reader: What decodes it, where its channels need more than to be stacked.
+        member: Its array's name and its row there, where one file holds many sources.
     """
 
     id: str
@@ -54,7 +77,8 @@ class Source:
     aliases: tuple[str, ...] = ()
     channels: Channels = ()
     layout: str | None = None
-    reader: Callable[["Source"], "Decoded"] | None = None
+    reader: Callable[["Source", Rules], "Decoded"] | None = None
+    member: tuple[str, int] | None = None
 
     @property
     def all_files(self) -> list[Path]:
@@ -66,7 +90,7 @@ class Decoded:
     """A source's items at their own resolution.
 
     Attributes:
-        pixels: float32 (S, C, H, W) in [0, 1]. C is 1 for grey, 3 for colour, or the source's named channels.
+        pixels: float32 (S, C, H, W) in [0, 1]. C is 1 for grey, 3 for colour, or the number of `channels`.
         slices: Each item's place in its volume, or None for a single picture.
         format: The file format, by content: `png`, `jpeg`, `dicom`, `nifti` and so on.
         stored_channels: The channels in the file, which is 3 for grey saved as RGB.
@@ -74,6 +98,11 @@ class Decoded:
         labels: Each item's class, if the source has a segmentation that gives it.
         depth: The bits that its values need, if the file states no scale.
         frames: For each item that is one DICOM frame, a digest of its stored values, alike in its series and alone.
+        channels: Their names, unless it is a grey or colour picture.
+        plane: The plane of a volume's slices.
+        spacing: Of `pixels`, if the file states it.
+        units: Each stored channel's.
+        windowed: Whether a window of `--data.window` gave any channel its greys.
     """
 
     pixels: Tensor
@@ -84,3 +113,8 @@ class Decoded:
     labels: list[str] | None = None
     depth: Depth | None = None
     frames: list[str] | None = None
+    channels: Channels = ()
+    plane: str | None = None
+    spacing: Spacing | None = None
+    units: tuple[Units, ...] = ()
+    windowed: bool = False

@@ -1,7 +1,6 @@
-"""Volumes in the patient's space. MONAI turns and resamples them, and is imported only for those that need it."""
+"""Volumes in the patient's space. MONAI resamples them, and is imported only for those that need it."""
 
 import importlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 
@@ -10,8 +9,13 @@ import torch
 
 from medkin.errors import UserError
 from medkin.io.limits import check_size
+from medkin.io.source import PlaneName, Spacing
 
 LEAST_FILLED = 0.02
+# Where columns, rows and slices run in each plane, as a radiologist views it.
+PLANES = {"axial": ("L", "P", "S"), "coronal": ("L", "I", "P"), "sagittal": ("P", "I", "R")}
+# Sides of a voxel that differ by less than this factor count as equal.
+TIE = 1.1
 
 
 def _monai() -> ModuleType:
@@ -44,6 +48,17 @@ class Volume:
         last = np.array(self.values.shape[2::-1]) - 1
         return (np.array(list(np.ndindex(2, 2, 2))) * last) @ self.affine[:3, :3].T + self.affine[:3, 3]
 
+    def plane(self, choice: PlaneName | None) -> str:
+        """The plane that `--data.plane` means for this volume."""
+        if choice and choice != "acquired":
+            return choice
+        across = 2 if choice else int(self.spacing.argmax())
+        if not choice and self.spacing[across] < TIE * np.median(self.spacing):
+            return "axial"
+        return next(
+            plane for plane, sides in zip(PLANES, ("SI", "AP", "LR"), strict=True) if self.axes[across] in sides
+        )
+
     def check_grid(self, other: "Volume", name: str) -> None:
         """Each voxel must lie within half a voxel of its counterpart. Headers round their affines differently."""
         ours, theirs = (" x ".join(map(str, volume.values.shape[2::-1])) for volume in (self, other))
@@ -52,26 +67,48 @@ class Volume:
         if (gap := np.abs(self.corners - other.corners).max()) > self.spacing.min() / 2:
             raise UserError(f"its affine puts it {gap:.1f} mm from {name}; register it, or mend the header")
 
-    def axial(self) -> "Volume":
-        """As a radiologist views it: anterior up, the patient's left on the right, and slices from foot to head."""
-        if self.axes == ("L", "P", "S"):
-            return self
-        turn = _monai().transforms.Orientation("LPS", labels=(("L", "R"), ("P", "A"), ("I", "S")))
-        return self._through(turn)
+    def turned(self, axes: tuple[str, ...]) -> "Volume":
+        """Flipped and transposed to the nearest such axes. An oblique volume keeps its tilt."""
+        from nibabel import orientations
+
+        turn = orientations.ornt_transform(orientations.io_orientation(self.affine), orientations.axcodes2ornt(axes))
+        values = self.values.swapaxes(0, 2)
+        affine = self.affine @ orientations.inv_ornt_aff(turn, values.shape)
+        return Volume(orientations.apply_orientation(values, turn).swapaxes(0, 2), affine)
+
+    def evenly_spaced(self, heights: np.ndarray) -> "Volume":
+        """With slices that lie at these uneven heights repeated, so that the nearest fills in for a missing one."""
+        count = min(round(np.ptp(heights) / np.median(np.diff(heights))) + 1, 4 * len(heights))
+        nearest = np.interp(np.linspace(heights[0], heights[-1], count), heights, np.arange(len(heights)))
+        stretch = np.diag([1, 1, (len(heights) - 1) / (count - 1), 1])
+        return Volume(self.values[nearest.round().astype(int)], self.affine @ stretch)
 
     def resampled(self, affine: np.ndarray, shape: tuple[int, ...]) -> "Volume":
         """On another grid of (columns, rows, slices), and 0 outside its own."""
         check_size(shape[1], shape[0], shape[2])
         resample = _monai().transforms.SpatialResample(padding_mode="zeros", dtype=torch.float32)
-        volume = self._through(lambda image: resample(image, torch.from_numpy(affine), shape))
-        # Rounded coordinates leak a trace of each edge into the background, which has to stay exactly 0.
-        magnitude = np.abs(volume.values)
-        return Volume(np.where(magnitude > 1e-4 * magnitude.max(), volume.values, 0), volume.affine)
-
-    def _through(self, transform: Callable) -> "Volume":
         values = torch.from_numpy(self.values.astype(np.float32).T)
-        image = transform(_monai().data.MetaTensor(values, affine=torch.from_numpy(self.affine)))
-        return Volume(image.as_tensor().numpy().T, image.affine.numpy())
+        image = _monai().data.MetaTensor(values, affine=torch.from_numpy(self.affine))
+        resampled = resample(image, torch.from_numpy(affine), shape).as_tensor().numpy().T
+        # Rounded coordinates leak a trace of each edge into the background, which has to stay exactly 0.
+        magnitude = np.abs(resampled)
+        return Volume(np.where(magnitude > 1e-4 * magnitude.max(), resampled, 0), affine)
+
+    def aligned(self, grid: "Volume", name: str) -> "Volume":
+        """On another's grid. It is resampled only if it has voxels of another size, and covers the same place."""
+        own = self.turned(grid.axes)
+        low, high = ([end(volume.corners, axis=0) for volume in (self, grid)] for end in (np.min, np.max))
+        shared = np.minimum(*high) - np.maximum(*low)
+        if np.allclose(own.spacing, grid.spacing, 0.01) or (shared < np.subtract(high, low).min(0) / 2).any():
+            own.check_grid(grid, name)
+            return own
+        return own.resampled(grid.affine, grid.values.shape[2::-1])
+
+    @property
+    def square_spacing(self) -> Spacing:
+        """The spacing that `square_pixels` leaves."""
+        finest = float(self.spacing[:2].min())
+        return finest, finest, float(self.spacing[2])
 
 
 def filled_slices(foreground: np.ndarray) -> np.ndarray:

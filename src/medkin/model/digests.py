@@ -20,7 +20,8 @@ def state_digest(state: Mapping[str, Tensor]) -> str:
 
 def model_digest(recipe: dict[str, Any], state: Mapping[str, Tensor]) -> str:
     """Equal for models that give the same embeddings, predictions and ranking."""
-    return digest(recipe | {"data": {name: recipe["data"][name] for name in PREPROCESSING}}, state_digest(state))
+    data = {name: recipe["data"][name] for name in PREPROCESSING if name in recipe["data"]}  # Format 1 has fewer.
+    return digest(recipe | {"data": data}, state_digest(state))
 
 
 def split_digest(train: Iterable[str], val: Iterable[str]) -> str:

@@ -12,6 +12,7 @@ from medkin.retrieval import Ranking
 from medkin.user import digest
 
 FOUR_CHANNELS = ("T1", "T1ce", "T2", "FLAIR")
+READING = {"reader_version": 1, "bit_depth": 0, "window": [], "hounsfield": False, "plane": None, "modalities": []}
 RENAMED = {"classifier.answers": "classifier.targets", "classifier.shares": "classifier.leaves"}
 
 
@@ -23,7 +24,8 @@ def migrate(stored: dict[str, Any], weights: dict[str, Tensor]) -> tuple[dict[st
     kind = "regression" if regression else "classification"
     recipe["task"] = {"kind": kind, "target": recipe.pop("target"), "classes": recipe.pop("classes")}
     recipe["channels"] = FOUR_CHANNELS if recipe["channels"] == 4 else channel_names(recipe["channels"])
-    recipe["ranking"]["blocks"], recipe["data"]["bit_depth"] = [], 0
+    recipe["ranking"]["blocks"] = []
+    recipe["data"] |= READING
     for path in ("root", "table", "cache_dir"):
         del recipe["data"][path]
     # These two were named, and went unused.

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from medkin.io.channels import Channels
-from medkin.io.source import Intensity
+from medkin.io.source import Intensity, PlaneName
 from medkin.retrieval import Ranking
 from medkin.tasks import Task
 
 # The data options that change every prepared picture.
-PREPROCESSING = ("size", "intensity", "denoise", "bias_correction")
+PREPROCESSING = ("size", "intensity", "window", "plane", "reader_version", "denoise", "bias_correction")
 
 
 class Preprocessing(NamedTuple):
@@ -18,6 +18,10 @@ class Preprocessing(NamedTuple):
     denoise: float
     bias_correction: bool
     bit_depth: int | None
+    window: list[str]
+    hounsfield: bool | None
+    plane: PlaneName | None
+    reader_version: int
 
 
 @dataclass(frozen=True)

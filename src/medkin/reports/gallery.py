@@ -1,17 +1,17 @@
 """Pictures of an index's items, read again from their files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from typing import Any
 
 import pandas as pd
 from torch import Tensor
 
 from medkin.data.catalogue import Catalogue
-from medkin.data.options import DataOptions
+from medkin.data.options import READING, DataOptions
 from medkin.data.paths import text_path
 from medkin.data.queries import read_queries
 from medkin.errors import UserError
-from medkin.io.source import Intensity
 from medkin.reports.sheets import SIDE, pictures_of
 
 
@@ -24,8 +24,10 @@ def read_again(items: pd.DataFrame, options: DataOptions) -> Iterator[Catalogue]
             yield read
 
 
-def indexed_pictures(items: pd.DataFrame, intensity: Intensity) -> list[Tensor | None]:
+def indexed_pictures(items: pd.DataFrame, stored: Mapping[str, Any]) -> list[Tensor | None]:
+    """`stored` is the index's header or its recipe's data options, which say how its files were read."""
+    reading: dict[str, Any] = {"reader_version": 1} | {name: stored[name] for name in READING if name in stored}
     found: dict[str, Tensor] = {}
-    for read in read_again(items, DataOptions(size=SIDE, intensity=intensity)):
+    for read in read_again(items, DataOptions(size=SIDE, **reading)):
         found |= zip(read.items["pixels"], pictures_of(read.items, SIDE), strict=True)
     return [found.get(pixels) for pixels in items["pixels"]]

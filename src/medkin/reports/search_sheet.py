@@ -57,7 +57,7 @@ def search_sheet(
         query_pictures = overlays(model, Inputs(model, asked, options), np.arange(len(rows)), likeness(best))
         pictures = iter(explained(index, found, queries.embeddings[rows.repeat([len(group) for group in shown])]))
     else:
-        query_pictures, pictures = pictures_of(asked, options.size), iter(indexed_pictures(found, options.intensity))
+        query_pictures, pictures = pictures_of(asked, options.size), iter(indexed_pictures(found, vars(options)))
 
     # A query's folder gives its label only if the index has that class. Its copy in the index is surer still.
     copies = index.items[among(index.items["pixels"], asked["pixels"])].groupby("pixels")["label"].first()

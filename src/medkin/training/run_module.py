@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from medkin.console import say
+from medkin.data.options import READING, DataOptions
 from medkin.data.record import read_record, write_record
 from medkin.distributed import on_first_process
 from medkin.errors import UserError
@@ -126,8 +127,9 @@ class RunModule(L.LightningModule):
         data, trainer = self.data, self.trainer
         refuse_backward_monitors(trainer)
         data.device = trainer.strategy.root_device
-        if hasattr(self, "model") and data.options.bit_depth is None:
-            data.options = replace(data.options, bit_depth=self.model.recipe.options.bit_depth)
+        if hasattr(self, "model"):  # Where the data's options leave it open, files are read as they were in training.
+            unset = (name for name in READING if getattr(data.options, name) == getattr(DataOptions(), name))
+            data.options = replace(data.options, **{name: self.model.recipe.data[name] for name in unset})
         if self.earlier:
             self.earlier.pass_on(data)
             if stage == "fit":

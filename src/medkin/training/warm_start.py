@@ -9,10 +9,12 @@ import pandas as pd
 from torch import nn
 
 from medkin.console import listing, say
+from medkin.data.options import DataOptions
 from medkin.data.record import options_of, read_record
 from medkin.data.run_items import INHERITED, SEEN, RunItems, digest_of_split
 from medkin.data.splits import EXCLUDED, assign_splits
 from medkin.errors import UserError
+from medkin.io.formats import VOLUME_FORMATS
 from medkin.model.checkpoint import Checkpoint, read_checkpoint
 from medkin.model.model import Model, is_trainable
 from medkin.training.datamodule import DataModule
@@ -42,17 +44,28 @@ class EarlierRun(NamedTuple):
                 return RunItems.of(again)
         return None
 
-    def has_seen(self, items: pd.DataFrame) -> pd.Series:
+    def has_seen(self, items: pd.DataFrame, options: DataOptions) -> pd.Series:
         """For each item: `train`, `val`, another value for a further picture of their patients, or else nothing."""
         if (known := self.known_items(items)) is None:
             return pd.Series(None, items.index, object)
         split = known.recognise(items.assign(split=None))["split"].set_axis(items.index)
-        return split.where(split.isin([*SEEN, EXCLUDED]))
+        seen = split.where(split.isin([*SEEN, EXCLUDED]))
+        if any(
+            self.checkpoint.model.recipe.data[name] != getattr(options, name)
+            for name in ("intensity", "window", "plane", "reader_version")
+        ):
+            # Under another window or plane a scan gives other pictures, and only its name is left to know it by.
+            rows = known.rows[known.rows["split"].isin(SEEN)].drop_duplicates("id").set_index("id")
+            by_name = (
+                known.coded(items["id"]).map(rows["split"]).where(items["format"].isin(["dicom", *VOLUME_FORMATS]))
+            )
+            seen = seen.fillna(by_name.groupby(items["group"]).transform("first").astype(object))
+        return seen
 
     def pass_on(self, data: DataModule) -> None:
         """Take what this run has seen out of the data's validation and test, and give it to the new run's record."""
         items = data.catalogue.items
-        known, seen, split = self.known_items(items), self.has_seen(items), items["split"]
+        known, seen, split = self.known_items(items), self.has_seen(items, data.options), items["split"]
         if known is None:
             say(
                 f"The run's record is not beside {self.path}, so medkin cannot tell whether it was trained on any of "

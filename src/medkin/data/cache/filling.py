@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,19 +13,18 @@ import torch
 
 from medkin.console import progress
 from medkin.data.cache.content import content_keys
-from medkin.data.cache.depth import SharedDepth, share_depth
 from medkin.data.cache.prepare import Prepared, prepare, preprocessing
+from medkin.data.cache.scales import Scale, SharedScale, own_scale, share_scale
 from medkin.data.cache.store import Entry, Store
 from medkin.data.items import CACHED, READ
 from medkin.data.options import DataOptions
 from medkin.data.paths import path_text
 from medkin.data.threads import in_threads
 from medkin.errors import UserError
-from medkin.io.channels import channel_names
-from medkin.io.source import Depth, Source
+from medkin.io.source import Rules, Source
 from medkin.user import cache_folder, digest
 
-# From a source and its prepared planes to what is kept in memory of each of its items.
+# From a source, with its channels named, and its prepared planes to what is kept in memory of each of its items.
 Keep = Callable[[Source, np.ndarray], Sequence[Any]]
 
 
@@ -35,8 +35,8 @@ class Filled(NamedTuple):
     place: Callable[[int, int], tuple[Any, ...]]
 
 
-# Prepares the sources at these positions, at a bit depth.
-Fill = Callable[[Sequence[int], int], Iterator[Filled | None]]
+# Prepares the sources at these positions.
+Fill = Callable[[Sequence[int], Rules], Iterator[Filled | None]]
 
 
 def item_id(source: Source, number: int | None) -> str:
@@ -61,7 +61,8 @@ def item_table(sources: Sequence[Source], filled: Sequence[Filled | None], last:
             if one is None:
                 continue
             facts = json.loads(one.facts)
-            path, channels = path_text(source.path), channel_names(facts["channels"], source.channels)
+            path, channels = path_text(source.path), tuple(facts["channels"])
+            file = (*facts["file"], tuple(facts["spacing"]) if facts["spacing"] else None)
             per_item = [facts[name] for name in ("slice", "source_label", "has_region", "frame")]
             for n, pixels in enumerate(facts["pixels"]):
                 number, label, has_region, frame = (own[n] if own else None for own in per_item)
@@ -69,7 +70,7 @@ def item_table(sources: Sequence[Source], filled: Sequence[Filled | None], last:
                 # Blank pictures are alike without being copies of each other.
                 digests = (pixels, facts["sketch"][n], frame) if pixels else (digest(name)[:24], None, None)
                 origin = (name, i, source.id, path, number, label, has_region)
-                yield (*origin, *digests, channels, *facts["file"], *one.place(n, len(channels)))
+                yield (*origin, *digests, channels, *file, *one.place(n, len(channels)))
 
     return pd.DataFrame(rows(), columns=[*READ, *last]).astype({"slice": "Int64"})
 
@@ -86,7 +87,7 @@ def in_memory(facts: dict[str, Any], kept: Sequence[Any]) -> Filled:
 
 
 class Reader:
-    """Reads sources into items, at the bit depth that they share. `unreadable` says why any is left out."""
+    """Reads sources into items, on the scale that they share. `unreadable` says why any is left out."""
 
     def __init__(self, sources: list[Source], options: DataOptions, device: torch.device) -> None:
         self.sources, self.options, self.device = sources, options, device
@@ -94,17 +95,18 @@ class Reader:
         self.plane_bytes = 2 * options.size**2
         self.flat = all(source.kind == "picture" for source in sources)
 
-    def into_cache(self) -> tuple[pd.DataFrame, SharedDepth]:
+    def into_cache(self) -> tuple[pd.DataFrame, SharedScale]:
         """Prepare what the cache lacks."""
         sources, cache = self.sources, cache_folder(self.options.cache_dir)
         own_keys, caveat = content_keys(sources, cache), ", or three times that in colour" if self.flat else ""
         store = Store(cache, "images", preprocessing(self.options), caveat)
 
-        def fill(chosen: Sequence[int], bit_depth: int) -> Iterator[Filled | None]:
-            keys = [digest(own_keys[i], bit_depth) if bit_depth else own_keys[i] for i in chosen]
+        def fill(chosen: Sequence[int], rules: Rules) -> Iterator[Filled | None]:
+            shared = rules != own_scale(self.options)
+            keys = [digest(own_keys[i], rules) if shared else own_keys[i] for i in chosen]
             entries = store.fill(
                 keys,
-                lambda places: self._prepare_all([chosen[place] for place in places], bit_depth),
+                lambda places: self._prepare_all([chosen[place] for place in places], rules),
                 512 if self.flat else 8,
                 "Preparing images",
                 lambda place: self.plane_bytes * planes_in(sources[chosen[place]]),
@@ -112,40 +114,43 @@ class Reader:
             for i, key, entry in zip(chosen, keys, entries, strict=True):
                 source = sources[i]
                 # Of several copies of one broken file, the fill tries only one.
-                if entry is None and source.id not in self.unreadable and self._prepare(bit_depth, i):
+                if entry is None and source.id not in self.unreadable and self._prepare(rules, i):
                     self.unreadable[source.id] = f"{source.path} changed while it was read. Run the command again."
                 yield in_cache(entry, key, self.options.size, bool(source.masks)) if entry else None
 
         return self._read(fill, list(CACHED))
 
-    def into_memory(self, keep: Keep) -> tuple[pd.DataFrame, SharedDepth]:
+    def into_memory(self, keep: Keep) -> tuple[pd.DataFrame, SharedScale]:
         """Prepare every source, and write nothing."""
 
-        def fill(chosen: Sequence[int], bit_depth: int) -> Iterator[Filled | None]:
-            results = progress(self._prepare_all(chosen, bit_depth), "Reading", len(chosen))
+        def fill(chosen: Sequence[int], rules: Rules) -> Iterator[Filled | None]:
+            results = progress(self._prepare_all(chosen, rules), "Reading", len(chosen))
             for i, prepared in zip(chosen, results, strict=True):
-                yield in_memory(prepared[1], keep(self.sources[i], prepared[0])) if prepared else None
+                if prepared is None:
+                    yield None
+                else:
+                    planes, facts = prepared
+                    yield in_memory(facts, keep(replace(self.sources[i], channels=facts["channels"]), planes))
 
         return self._read(fill, ["kept"])
 
-    def _read(self, fill: Fill, last: list[str]) -> tuple[pd.DataFrame, SharedDepth]:
-        # Each file is first read at its own depth, which gives it the same digest in any data set.
-        filled = list(fill(range(len(self.sources)), 0))
-        depths = [Depth(*bits) if one and (bits := json.loads(one.facts)["depth"]) else None for one in filled]
-        depth = share_depth(self.sources, depths, self.options.bit_depth)
-        if depth.bits and depth.redo:
-            for i, again in zip(depth.redo, fill(depth.redo, depth.bits), strict=True):
+    def _read(self, fill: Fill, last: list[str]) -> tuple[pd.DataFrame, SharedScale]:
+        filled = list(fill(range(len(self.sources)), own_scale(self.options)))
+        scales = [Scale(*json.loads(one.facts)["scale"]) if one else None for one in filled]
+        scale = share_scale(self.sources, scales, self.options)
+        if scale.redo:
+            for i, again in zip(scale.redo, fill(scale.redo, scale.options.rules), strict=True):
                 first = filled[i]
                 filled[i] = again._replace(facts=first.facts) if again and first else None
-        return item_table(self.sources, filled, last), depth
+        return item_table(self.sources, filled, last), scale
 
-    def _prepare_all(self, chosen: Sequence[int], bit_depth: int) -> Iterator[Prepared | None]:
+    def _prepare_all(self, chosen: Sequence[int], rules: Rules) -> Iterator[Prepared | None]:
         together = max(1, min(16, 2**21 // self.plane_bytes)) if self.flat else 1
-        return in_threads(partial(self._prepare, bit_depth), chosen, together)
+        return in_threads(partial(self._prepare, rules), chosen, together)
 
-    def _prepare(self, bit_depth: int, i: int) -> Prepared | None:
+    def _prepare(self, rules: Rules, i: int) -> Prepared | None:
         try:
-            return prepare(self.sources[i], self.options, bit_depth, self.device)
+            return prepare(self.sources[i], self.options, rules, self.device)
         except UserError as error:
             self.unreadable[self.sources[i].id] = str(error)
             return None

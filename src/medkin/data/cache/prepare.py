@@ -8,10 +8,12 @@ from torch import Tensor
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from medkin.data.audit.sketch import sketch
+from medkin.data.cache.scales import Scale
 from medkin.data.options import DataOptions
 from medkin.imaging.resize import resize, resize_mask
+from medkin.io.channels import channel_names
 from medkin.io.decode import decode
-from medkin.io.source import Decoded, Source
+from medkin.io.source import Decoded, Rules, Source
 from medkin.model.recipe import PREPROCESSING
 
 # 16 bits hold every 8-bit value exactly, as 65535 is 255 × 257.
@@ -21,7 +23,7 @@ Prepared = tuple[np.ndarray, dict[str, Any]]
 
 
 def preprocessing(options: DataOptions) -> dict[str, Any]:
-    """The options that change every prepared picture. `bit_depth` changes only some, and is part of their keys."""
+    """The options that change every prepared picture. A shared scale changes only some, and is in their keys."""
     return {name: getattr(options, name) for name in PREPROCESSING}
 
 
@@ -54,8 +56,8 @@ def enhance(pixels: Tensor, options: DataOptions, device: torch.device) -> Tenso
     return pixels
 
 
-def prepare(source: Source, options: DataOptions, bit_depth: int, device: torch.device) -> Prepared:
-    return prepare_decoded(decode(source, options.intensity, bit_depth), options, device)
+def prepare(source: Source, options: DataOptions, rules: Rules, device: torch.device) -> Prepared:
+    return prepare_decoded(decode(source, rules), options, device)
 
 
 def prepare_decoded(decoded: Decoded, options: DataOptions, device: torch.device) -> Prepared:
@@ -72,8 +74,9 @@ def prepare_decoded(decoded: Decoded, options: DataOptions, device: torch.device
         "pixels": [pixel_digest(to_uint16(picture)) for picture in decoded.pixels],
         "sketch": sketch(decoded.pixels),
         "frame": decoded.frames,
-        "depth": decoded.depth,
-        "channels": channels,
-        "file": [decoded.format, decoded.stored_channels, width, height],
+        "scale": Scale.of(decoded),
+        "channels": channel_names(channels, decoded.channels),
+        "file": [decoded.format, decoded.stored_channels, width, height, decoded.plane],
+        "spacing": decoded.spacing,
     }
     return to_uint16(planes), facts

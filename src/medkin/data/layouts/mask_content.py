@@ -35,7 +35,7 @@ def content_of(paths: Sequence[Path]) -> Content:
 def _content(path: Path) -> Content:
     try:
         with reading(path):
-            stored, format = read([path], "minmax", by_position=False)
+            (stored, *_), format = read([path], by_position=False)
     except UserError:
         return Content.UNREADABLE
     values = stored.values

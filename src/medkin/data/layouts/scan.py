@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,18 +13,21 @@ from medkin.data.layouts.folders import Located, valid_text
 from medkin.data.layouts.layout import LAYOUTS
 from medkin.data.layouts.mask_detection import find_masks
 from medkin.data.layouts.mask_names import is_mask_file
-from medkin.data.layouts.mask_pattern import MaskPattern, namesakes
+from medkin.data.layouts.mask_pattern import MaskPattern, files_in, namesakes
+from medkin.data.layouts.medmnist import archive_of
+from medkin.data.layouts.modalities import Cases, channel_files, join_channels
 from medkin.data.layouts.selection import Selection
 from medkin.data.layouts.series import find_dicom
 from medkin.data.layouts.walk import MASKS, File, Walk, file_type
 from medkin.errors import UserError
-from medkin.io.formats import IMAGE_SUFFIXES
+from medkin.io.formats import IMAGE_SUFFIXES, VOLUME_FORMATS
 from medkin.io.source import READER_VERSION, Source
 
 
 class _Search(NamedTuple):
     cache: Path | None
     version: int
+    modalities: Sequence[str]
 
 
 @dataclass
@@ -34,11 +38,13 @@ class Scan:
         sources: Sorted by id.
         passed_over: How many entries are not samples, for each reason.
         unreadable: One line for each id that the scan itself finds broken. These are not among the sources.
+        modalities: The endings by which files were joined into cases, if any were.
     """
 
     sources: list[Source] = field(default_factory=list)
     passed_over: Counter[str] = field(default_factory=Counter)
     unreadable: dict[str, str] = field(default_factory=dict)
+    modalities: list[str] = field(default_factory=list)
 
 
 def scan(
@@ -48,6 +54,7 @@ def scan(
     exclude: Sequence[str] = (),
     cache: Path | None = None,
     version: int = READER_VERSION,
+    modalities: Sequence[str] = (),
 ) -> Scan:
     """Scan a folder, or take one file, which is always an image.
 
@@ -61,19 +68,24 @@ def scan(
         exclude: Patterns of paths that are never samples.
         cache: Where what is read of DICOM headers is kept for the next scan.
         version: As `--data.reader_version`.
+        modalities: As `--data.modalities`. They take the place of any layout. One file brings the rest of its case.
     """
     root = Path(os.path.normpath(Path(root).expanduser().absolute()))
-    if not os.path.exists(root):  # noqa: PTH110  Path.exists raises where a parent cannot be entered.
+    # Path.exists raises where a parent cannot be entered.
+    if not os.path.exists(archive_of(root) or root):  # noqa: PTH110
         raise UserError(f"{valid_text(str(root))} does not exist; check the path.")
     pattern, found = MaskPattern(mask_pattern) if mask_pattern else None, Scan()
-    search = _Search(cache, version)
+    search = _Search(cache, version, modalities)
     if root.is_dir():
         located, left_out = _scan_folder(root, pattern, Selection(include, exclude), search, found)
     else:
         located = _lone_file(root, search, found)
         left_out = namesakes(root) if pattern else []
+    cases = join_channels(located, modalities) if version > 1 else Cases(located)
+    located, found.modalities = cases.located, cases.endings
+    found.passed_over["files that are none of --data.modalities"] += len(cases.others)
     if pattern and located:
-        located = _with_masks(located, left_out, pattern, found)
+        located = _with_masks(cases, left_out, pattern, found)
     found.unreadable = {valid_text(id): valid_text(problem) for id, problem in found.unreadable.items()}
     found.passed_over = +found.passed_over
     if not located:
@@ -118,7 +130,7 @@ def _sources(files: list[File], search: _Search, found: Scan, forced: bool) -> l
     )
     found.passed_over += passed_over
     return dicom + [
-        (place, Source(file.relative, "volume" if kind == "nifti" else "picture", path, ((path,),)))
+        (place, Source(file.relative, "volume" if kind in VOLUME_FORMATS else "picture", path, ((path,),)))
         for file in files
         for place, path, kind in [file]
         if kind != "dicom"
@@ -126,28 +138,40 @@ def _sources(files: list[File], search: _Search, found: Scan, forced: bool) -> l
 
 
 def _lone_file(path: Path, search: _Search, found: Scan) -> list[Located]:
-    """The case that it holds whole, or else the file as an image."""
-    cases = [case for layout in LAYOUTS.values() for case in layout.find_cases(path.parent, (), [path.name], [])]
-    kind = file_type(path) if path.is_file() else None
-    whole: list[Located] = [((), case) for case in cases if case.files == ((path,),)]
-    return whole or _sources([File((), path, kind or "raster")], search, found, forced=True)
+    """The cases that it holds whole, or else the file as an image, with any other channels of its case."""
+    file = archive_of(path) or path
+    cases = [case for layout in LAYOUTS.values() for case in layout.find_cases(file.parent, (), [file.name], [])]
+    if whole := [case for case in cases if case.files == ((file,),) and path in (file, case.path)]:
+        return [((), case) for case in whole]
+    if file != path:
+        raise UserError(f"{file} has no image {path.relative_to(file)}. Name one such as {cases[0].id}.")
+    beside = (
+        [name for name in files_in(path.parent) if name.lower().endswith(IMAGE_SUFFIXES)] if search.modalities else []
+    )
+    files = [
+        File((), own, (own.is_file() and file_type(own)) or "raster")
+        for own in channel_files(path, search.modalities, beside)
+    ]
+    return _sources(files, search, found, forced=True)
 
 
 def _images_among(paths: list[Path]) -> list[Path]:
     return [path for path in paths if path.name.lower().endswith(IMAGE_SUFFIXES) and not is_mask_file(path.name)]
 
 
-def _with_masks(located: list[Located], left_out: list[Path], pattern: MaskPattern, found: Scan) -> list[Located]:
+def _with_masks(cases: Cases, left_out: list[Path], pattern: MaskPattern, found: Scan) -> list[Located]:
     """`left_out` are files that are not sources. An image among them keeps its own masks from its neighbours."""
-    paths = [source.path for _, source in located]
+    located, left_out = cases.located, left_out + [source.path for source in cases.others]
+    own_paths = [cases.named_by.get(source.id, [source.path]) for _, source in located]
+    paths = list(chain.from_iterable(own_paths))
     if all(pattern.path(path) == path for path in paths):
         raise UserError(f"--data.mask_pattern {pattern.pattern} names the image itself; try {{stem}}_mask.png.")
     if others := set(_images_among(left_out)):
         others -= pattern.masks_among([*paths, *others])
     masks, kept = pattern.masks([*paths, *others]), []
-    for place, source in located:
-        if source.path in masks:
-            kept.append((place, replace(source, masks=masks[source.path])))
+    for (place, source), own in zip(located, own_paths, strict=True):
+        if own_masks := tuple(dict.fromkeys(mask for path in own for mask in masks.get(path, ()))):
+            kept.append((place, replace(source, masks=own_masks)))
         else:
             where = pattern.path(source.path)
             found.unreadable[source.id] = f"{source.path} has no mask at {where}; add it or mend --data.mask_pattern."

@@ -11,7 +11,7 @@ from medkin.data.layouts.layout import LAYOUTS
 from medkin.data.layouts.mask_names import is_mask_file
 from medkin.data.layouts.selection import Selection
 from medkin.errors import UserError
-from medkin.io.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, RASTER_SUFFIXES, reading, sniff
+from medkin.io.formats import DICOM_SUFFIXES, RASTER_SUFFIXES, VOLUME_SUFFIXES, reading, sniff
 from medkin.io.source import Source
 
 HIDDEN, MASKS, OTHER = "hidden files", "masks", "other files"
@@ -34,7 +34,7 @@ class File(NamedTuple):
 def file_type(path: Path) -> str | None:
     """`dicom`, `nifti`, another format, or None for a file that is no image."""
     name = path.name.lower()
-    for kind, suffixes in (("raster", RASTER_SUFFIXES), ("nifti", NIFTI_SUFFIXES), ("dicom", DICOM_SUFFIXES)):
+    for kind, suffixes in (("raster", RASTER_SUFFIXES), ("nifti", VOLUME_SUFFIXES), ("dicom", DICOM_SUFFIXES)):
         if name.endswith(suffixes):
             return kind
     suffix = path.suffix.lower()
