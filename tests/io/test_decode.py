@@ -260,9 +260,12 @@ def test_a_case_has_any_number_of_named_channels(tmp_path, write_nifti):
     assert (decoded.slices, decoded.stored_channels) == ([0, 1, 2, 3], 5)
     np.testing.assert_allclose(decoded.pixels, volumes.swapaxes(0, 1) / 255, atol=1e-6)
     for last, message in (
-        ((write_nifti(tmp_path / "small.nii", volumes[0, :3]),), "its e is in colour, or of another size"),
+        (
+            (write_nifti(tmp_path / "small.nii", volumes[0, :3]),),
+            "its e does not fit, as it is 8 x 6 x 3 voxels and its a 8 x 6 x 4",
+        ),
         ((write_nifti(tmp_path / "far.nii", volumes[0], "RAS", shift=9),), "mm from its a"),
-        ((), "lacks the file of one channel"),
+        ((), "case case has no e"),
     ):
         with pytest.raises(UserError, match=message):
             decode(replace(case, files=(*files[:4], last)))

@@ -96,7 +96,9 @@ def _as_channels(channels: list[Stored], names: Channels) -> Stored:
         values = channel.values
         if channel.affine is not None and first.affine is not None:
             try:
-                values = Volume(values, channel.affine).aligned(Volume(first.values, first.affine), names[0]).values
+                values = (
+                    Volume(values, channel.affine).aligned(Volume(first.values, first.affine), f"its {names[0]}").values
+                )
             except UserError as error:
                 raise UserError(f"its {name} does not fit, as {error}") from error
         if values.shape != (*first.values.shape[:3], 1) or (channel.affine is None) != (first.affine is None):
