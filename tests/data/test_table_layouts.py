@@ -214,6 +214,7 @@ def test_a_found_column_gives_way_to_options_and_its_gaps_are_no_patient(read):
     assert read(FILES, table, patient_column="who").patients == list("aaaabbbb")
     assert read(FILES, table, patient_pattern=r"(\d)").patients == list("01234567")
     assert read(FILES, table, target="subject").patients == [None] * 8
+    assert read(FILES, table, reader_version=1).patients == [None] * 8
 
 
 def test_a_file_with_no_row_stays_with_its_patient(read):

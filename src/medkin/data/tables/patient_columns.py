@@ -55,7 +55,7 @@ class TablePatients:
         classes: int,
     ) -> None:
         self.columns, self.values, self.notes = list(named), read_values(named), list[str]()
-        if options.patient_column:
+        if options.patient_column or options.reader_version < 2:  # A released run's split rests on its patients.
             return
         taken = set(map(normalise_header, [*options.targets, *options.columns]))
         free = [column for column in every if normalise_header(column.header) not in taken and column not in named]
