@@ -260,7 +260,6 @@ def foldered(one, other):
         (("a", "b"), {"MEL": "10010010", "NV": "01001001", "No: 3": "00100100"}, ["MEL", "NV", "No: 3"]),
         (("a", "b"), {"No Finding": [""] * 8, "dx": ["a", *[""] * 7], "Edema": "01010101"}, "dx"),
         (("a", "b"), {"age": "12345678"}, "COLUMN"),
-        (("images_001", "images_002"), {"patient": "11223344", "Edema": "01010101"}, "Edema"),
     ],
 )
 def test_folders_do_not_become_classes_beside_an_unused_table(read, folders, columns, option):
@@ -287,6 +286,14 @@ def test_folders_do_not_become_classes_beside_an_unused_table(read, folders, col
 )
 def test_a_table_in_use_or_in_agreement_leaves_the_folders_their_classes(read, columns):
     assert read(foldered("a", "b"), table_of(**columns)).labels == list("aaaabbbb")
+
+
+def test_folders_that_are_no_classes_ask_for_the_label_too(read):
+    names, table = [f"part_{n % 2}/{name}" for n, name in enumerate(FILES)], table_of(dx="xxyyxxyy")
+    with pytest.raises(UserError, match=r"folders are no classes.*file, dx.*--data\.target dx"):
+        read(names, table)
+    assert read(names, table, on_doubt="drop").labels == read(names, table_of(MRN="11223344")).labels == [None] * 8
+    assert "--data.target dx" in read(FILES, table).notes
 
 
 def test_a_table_in_the_root_is_named_and_stops_a_run_if_its_labels_differ(read):

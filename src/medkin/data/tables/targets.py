@@ -15,7 +15,7 @@ from medkin.data.tables.label_map import LabelMap
 from medkin.data.tables.several_labels import bar_parts, blank_notes, comma_lists, is_one_hot, read_flags, read_lists
 from medkin.data.tables.table import Table, normalise_header
 from medkin.data.tables.table_set import TableSet, header_aliases, usual_header
-from medkin.data.tables.unused import OnDoubt, target_advice, trusted_folders, unnamed_table_notes
+from medkin.data.tables.unused import OnDoubt, require_target, target_advice, trusted_folders, unnamed_table_notes
 from medkin.errors import UserError
 from medkin.io.source import Source
 from medkin.tasks import Task, task_class
@@ -90,6 +90,8 @@ class TargetReader:
             labels = {label: label for label in layout.segmentation_labels}
             return self._from_files(segmentation_names[0], labels, "segmentations")
         if not name and not (layout and folders):
+            if on_doubt == "refuse" and not folders:
+                require_target(self._tables, self._options, sources)
             folders = trusted_folders(self._tables, self._options, folders, on_doubt, self._notes)
             if strict and on_doubt != "keep" and self._options.root:
                 self._notes += unnamed_table_notes(self._options, sources, folders, on_doubt)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from medkin.console import listing
-from medkin.data.layouts.folders import is_hidden
+from medkin.data.layouts.folders import is_hidden, split_of
 from medkin.data.options import DataOptions
 from medkin.data.tables.cells import class_key, is_missing, short_number
 from medkin.data.tables.column import Column, Values
@@ -32,7 +32,6 @@ OTHER = re.compile(
     r"|ethnicity|height|weight|width|date|year|site|hospital|cent(er|re)|source|dataset|scanner|manufacturer"
     r"|modality|view|position|side|laterality|eye|visit|session"
 )
-PART = re.compile(r"(?<![a-z])(part|images?|imgs?|batch|chunk|subset|fold|dis[ck])[ _-]?\d+$", re.IGNORECASE)
 USE_FOLDERS = "To use the folders, pass --data.target label."
 # Tables that the user has not named are only glanced at.
 SUFFIXES, MOST_TABLES, MOST_BYTES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *WORKBOOKS), 6, 32 * 2**20
@@ -52,6 +51,20 @@ def trusted_folders(
         )
     notes.append(f"The folders {names} are not taken for classes, as a table may hold others. {USE_FOLDERS}")
     return {}
+
+
+def require_target(tables: TableSet, options: DataOptions, sources: list[Source]) -> None:
+    """Stop where the images lie in folders that are no classes, such as patients', beside a table's likely label.
+
+    DICOM files have such folders as a rule, and their tables often give no label that is wanted.
+    """
+    places = {source.id.rpartition("/")[0] for source in sources if not source.aliases}
+    folders = {tuple(name for name in place.split("/") if not split_of((name,))) for place in places}
+    if len(folders) > 1 and _has_unused_label(tables, options):
+        raise UserError(
+            f"No column of {listing(options.tables)} is called label, and the folders are no classes. "
+            f"{target_advice(tables, options)}"
+        )
 
 
 def unnamed_table_notes(options: DataOptions, sources: list[Source], folders: Values, on_doubt: OnDoubt) -> list[str]:
@@ -81,20 +94,22 @@ def _casts_doubt(tables: TableSet, options: DataOptions, folders: Values) -> boo
     """A table that gives patients, splits, masks or inputs is in use, and may lie beside true class folders."""
     if not (folders and tables.joined):
         return False
-    if all(map(PART.search, set(folders.values()))):
-        return True
     possible = _possible_labels(tables, options)
-    plain = list(filter(_is_plain, possible))
-    if any(_agrees(column, folders) for column in plain or possible):
+    if any(_agrees(column, folders) for column in list(filter(_is_plain, possible)) or possible):
         return False
-    in_use = {column.joined for name in _other_roles(options) for column in tables.columns(name)}
     groups = any(is_lesion(c) or PLAIN.fullmatch(normalise_header(c.header)) for c in tables.every_column())
-    return bool(plain) or any(column.joined not in in_use for column in possible) or not (in_use or groups)
+    return _has_unused_label(tables, options) or not (groups or _with_other_roles(tables, options))
 
 
-def _other_roles(options: DataOptions) -> list[str]:
+def _has_unused_label(tables: TableSet, options: DataOptions) -> bool:
+    in_use = {column.joined for column in _with_other_roles(tables, options)}
+    return any(_is_plain(column) or column.joined not in in_use for column in _possible_labels(tables, options))
+
+
+def _with_other_roles(tables: TableSet, options: DataOptions) -> list[Column]:
     patients = [options.patient_column] if options.patient_column else USUAL
-    return [*patients, options.split_column or "split", options.mask_column or "mask", *options.columns]
+    names = [*patients, options.split_column or "split", options.mask_column or "mask", *options.columns]
+    return [column for name in names for column in tables.columns(name)]
 
 
 def _names_a_folder(options: DataOptions, folders: Values) -> bool:
@@ -109,7 +124,7 @@ def _is_plain(column: Column) -> bool:
 
 def _possible_labels(tables: TableSet, options: DataOptions) -> list[Column]:
     """The columns with no other role that are called like labels, or have a few values that recur."""
-    taken = [column for name in _other_roles(options) for column in tables.columns(name)]
+    taken = _with_other_roles(tables, options)
 
     def recurs(column: Column) -> bool:
         few = 1 < len(set(column.cells) - {""}) <= max(2, len(column.cells) / 2)
