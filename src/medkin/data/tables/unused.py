@@ -157,7 +157,7 @@ def _target_option(columns: list[Column]) -> str:
     if len(names) > 1 + bool(plain) and all(column in flags for column in plain):
         quoted = (name if re.fullmatch(r"[^\W\d][\w -]*", name) else json.dumps(name) for name in names)
         return "--data.target " + shlex.quote(f"[{', '.join(quoted)}]")
-    return "--data.target " + shlex.quote((plain or columns)[0].header if columns else "COLUMN")
+    return "--data.target " + shlex.quote((plain or flags or columns)[0].header if columns else "COLUMN")
 
 
 def _tables_in_root(options: DataOptions, sources: list[Source]) -> Iterator[tuple[str, TableSet]]:
