@@ -157,6 +157,47 @@ def test_label_maps_that_jpeg_has_blurred_do_not_become_a_class(write):
         scan(root)
 
 
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("a/x{}.png", "a/x{}_roi.png"),
+        ("a/x{}.nii.gz", "a/x{}-label.nii.gz"),
+        ("a/train_{}.bmp", "a/train_{}_anno.bmp"),
+        ("a/{}_training.tif", "first/{}_manual1.gif"),
+        ("a/Image_{}L.jpg", "a/Image_{}L_1stHO.png"),
+        ("IMD00{}/IMD00{}_Dermoscopic_Image/IMD00{}.bmp", "IMD00{}/IMD00{}_lesion/IMD00{}_lesion.bmp"),
+        ("IMD00{}/IMD00{}_Dermoscopic_Image/IMD00{}.bmp", "IMD00{}/IMD00{}_roi/IMD00{}_R1_Label4.bmp"),
+    ],
+)
+def test_a_family_with_one_ending_is_masks_only_by_its_pixels(write, image, mask):
+    assert not scan(write("picture", image, mask)).passed_over
+    found = scan(root := write("mask", mask))
+    assert (ids(found), found.passed_over) == ([image.replace("{}", n) for n in "123"], {"masks": 3})
+    assert len(scan(root, version=1).sources) == len(scan(root, include=["*"]).sources) == 6
+
+
+def test_silhouettes_with_an_ending_stay_images(write):
+    assert not scan(write("mask", "a/{}.png", "a/{}_left.png", "a/skin{}_lesion.png")).passed_over
+
+
+def test_superpixels_are_left_out_by_their_name(write):
+    assert scan(write("picture", "x{}.jpg", "x{}_superpixels.png")).passed_over == {"masks": 3}
+
+
+def test_an_ending_of_both_masks_and_pictures_is_a_doubt(write):
+    write("picture", "a/x{}.png", "a/x1_roi.png")
+    with pytest.raises(UserError, match=r"a/x1_roi\.png and 2 more .* --data\.exclude '\*_roi\*'$"):
+        scan(write("mask", "a/x2_roi.png", "a/x3_roi.png"))
+
+
+def test_few_files_are_opened_however_many_endings_there_are(write, monkeypatch):
+    root = write("picture", "{}.png", *(f"{{}}_{a}{b}.png" for a in "abcdefgh" for b in "abcdefgh"))
+    paths, read = [], mask_content.read
+    monkeypatch.setattr(mask_content, "read", lambda *given, **named: paths.append(given) or read(*given, **named))
+    assert not scan(root).passed_over
+    assert len(paths) == 16
+
+
 def test_a_root_of_masks_says_how_to_use_them_and_one_file_is_always_an_image(write):
     root = write("mask", "masks/{}_mask.png")
     with pytest.raises(UserError, match=r"only 3 masks.*--data\.include '\*'"):

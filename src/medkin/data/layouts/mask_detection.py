@@ -13,30 +13,35 @@ from functools import cached_property
 
 from medkin.data.layouts.folders import Folders, is_wrapper, valid_text
 from medkin.data.layouts.mask_content import Content, content_of
-from medkin.data.layouts.mask_names import is_mask_file, is_mask_folder
+from medkin.data.layouts.mask_endings import masks_by_ending
+from medkin.data.layouts.mask_names import is_mask_file, is_mask_folder, mask_hint
 from medkin.data.layouts.selection import glob_expression
 from medkin.data.layouts.walk import File
 from medkin.errors import UserError
 from medkin.io.formats import stem
+from medkin.io.source import READER_VERSION
 
 _MASK_WORD = re.compile(r"(?:^|[ ._-])(?:masks?|segmentation|segm?|gt)(?![a-z])", re.I)
 _IMAGE_WORD = re.compile(r"(?:^|[ ._-])(?:image|img|volume)(?![a-z])", re.I)
 
 
-def find_masks(files: list[File], cases: list[File], excluded: list[str]) -> set[File]:
+def find_masks(files: list[File], cases: list[File], excluded: list[str], version: int = READER_VERSION) -> set[File]:
     """The masks among `files`. A doubt is refused, with the options that settle it either way.
 
     Args:
         cases: The cases, which are images for certain.
         excluded: The patterns of `--data.exclude`.
+        version: As `--data.reader_version`.
     """
     mask_folders = {place: _mask_folder(place) for place in {file.place for file in files}}
     candidates = [file for file in files if mask_folders[file.place] or is_mask_file(file.path.name)]
-    if not candidates:
-        return set()
     named_like_masks = set(candidates)
-    images = _Images([file for file in files if file not in named_like_masks] + cases)
-    masks = _beside_their_images(files, candidates) | images.paired(candidates, mask_folders)
+    others = [file for file in files if file not in named_like_masks]
+    masks, doubtful = masks_by_ending(others) if version > 1 else (set(), [])
+    if not candidates and not doubtful:
+        return masks
+    images = _Images([file for file in others if file not in masks] + cases)
+    masks |= _beside_their_images(files, candidates) | images.paired(candidates, mask_folders)
 
     # One kind holds, say, every patient's folder `masks`, so the files opened do not grow with the patients.
     kinds: dict[tuple, list[File]] = defaultdict(list)
@@ -44,7 +49,6 @@ def find_masks(files: list[File], cases: list[File], excluded: list[str]) -> set
         if file not in masks:
             folder = mask_folders[file.place]
             kinds[len(folder), re.sub(r"\d+", "", "".join(folder[-1:])), mask_word(file.path.name)].append(file)
-    doubtful = []
     for kind in kinds.values():
         if (are_masks := images.are_masks(kind, mask_folders[kind[0].place])) is None:
             doubtful += kind
@@ -198,7 +202,7 @@ def _patterns_for(file: File) -> Iterable[str]:
             yield f"*/{glob.escape(mask_folder[-1])}/*"
         yield f"{glob.escape('/'.join(mask_folder))}/*"
     folder = "".join(f"{glob.escape(part)}/" for part in file.place)
-    if word := mask_word(file.path.name):
+    if word := mask_word(file.path.name) or mask_hint(file.path.name):
         shape = f"{word}*" if name.startswith(word) else f"*{word}*"
         yield from (shape, folder + shape)
     yield from (f"./{path}" for path in (re.sub(r"\d+", "*", folder + name), folder + name))

@@ -8,6 +8,9 @@ _MASK_FOLDER = re.compile(
     r"(?!with|no[ _-]?mask).*masks?|labels?|labelst[rs]|segs?|segmentations?|annotations?|gt|.*ground[ _-]?truths?",
     re.I,
 )
+_HINT = re.compile(
+    r"[ ._-](?:lesion|roi|label|anno(?:tation)?|manual|contour|outline|superpixel)s?(?=[ _-]?\d*$)", re.I
+)
 _MASK_FILE = re.compile(
     r"(?:^|[ ._-])(?:masks?|seg|segm|segmentation|gt)(?:[ _-]?\d{1,2})?$|^(?:mask|segmentation)[ _-]?\d|^mask[ _-]",
     re.I,
@@ -20,3 +23,8 @@ def is_mask_folder(name: str) -> bool:
 
 def is_mask_file(name: str) -> bool:
     return bool(_MASK_FILE.search(stem(name)))
+
+
+def mask_hint(name: str) -> str:
+    """An ending, such as `_lesion`, that masks have and that a photograph may have too; or the empty string."""
+    return match[0] if (match := _HINT.search(stem(name))) else ""
