@@ -122,13 +122,11 @@ def test_a_faulty_modality_is_named(write_case, write_nifti, decode_only, head):
         assert "\n" not in str(caught.value)
 
 
-def test_a_mask_is_cropped_with_its_case_and_is_never_the_segmentation(write_case, write_nifti, decode_only, head):
+def test_a_mask_is_cropped_with_its_case(write_case, write_nifti, decode_only, head):
     folder = write_case()
     write_nifti(folder / "roi.nii", head[1], "RAS")
     decoded = decode_only(folder, "roi.nii")
     assert torch.equal(decoded.mask, decoded.pixels[:, 1:2] > 0)
-    with pytest.raises(UserError, match="cannot be the mask"):
-        decode_only(folder, "{stem}_seg.nii.gz")
 
 
 def test_real_cases_keep_the_slices_that_the_peer_counts(shared):

@@ -34,12 +34,14 @@ WARNINGS = {
 
 
 def sample_tiles(items: pd.DataFrame, task: Task, size: int) -> list[list[Tile]]:
-    """A row for each class, spread evenly over its items."""
+    """A row for each class, spread evenly over its items, or over those whose mask is not empty if it has any."""
     rows, by_class = [], items.join(task.memberships(items).rename("class")).fillna({"class": "no label"})
     for label, members in list(by_class.groupby("class"))[:MOST_ROWS]:
+        if (with_region := members["has_region"].isin([True])).any():
+            members = members[with_region]
         shown = members.iloc[np.unique(np.linspace(0, len(members) - 1, MOST_HITS).astype(int))]
         captions = [(name, str(label)) for name in shown["id"]]
-        rows.append(list(map(Tile, pictures_of(shown, size), captions)))
+        rows.append(list(map(Tile, pictures_of(shown, size, outline=True), captions)))
     return rows
 
 

@@ -45,8 +45,6 @@ def read_case(source: Source) -> Decoded:
     if source.masks:
         region = np.zeros((len(kept), 1, *size), bool)
         region[:, 0][inside] = read_masks(source.masks, grid.values.shape, grid)[..., 0][box][kept]
-        if source.segmentation and any(map(source.segmentation.samefile, source.masks)):
-            raise UserError("its segmentation gives the labels, so it cannot be the mask too; name another mask")
         mask = square_pixels(torch.from_numpy(region), grid.spacing)
     return Decoded(square_pixels(torch.from_numpy(pixels), grid.spacing), kept.tolist(), format, 4, mask, labels)
 

@@ -1,5 +1,7 @@
 """The sheet of a search: some queries and their hits."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from PIL import Image
@@ -15,7 +17,7 @@ from medkin.inference.inputs import Inputs
 from medkin.inference.outputs import Outputs
 from medkin.reports.gallery import indexed_pictures, read_again
 from medkin.reports.gradcam import likeness, overlays, require_backbone
-from medkin.reports.sheets import MOST_HITS, MOST_ROWS, draw_sheet, hit_row, pictures_of
+from medkin.reports.sheets import MOST_HITS, MOST_ROWS, SIDE, draw_sheet, hit_row, masks_of, outlined, pictures_of
 
 
 def spread(hits: pd.DataFrame, most: int = MOST_ROWS) -> list[pd.DataFrame]:
@@ -41,6 +43,17 @@ def explained(index: Index, hits: pd.DataFrame, towards: Tensor) -> list[Tensor 
     return [pictures.get(place) for place in range(len(hits))]
 
 
+def indexed_masks(index: Index, hits: pd.DataFrame) -> list[Tensor | None]:
+    """The hits' masks, where the model's `mask_pattern` finds them again. An index does not keep its tables."""
+    options = replace(
+        options_of(index.checkpoint.model.recipe), size=SIDE, denoise=0, bias_correction=False, columns=[]
+    )
+    masks: dict[str, Tensor | None] = {}
+    for read in read_again(hits, options) if options.mask_pattern else ():
+        masks |= zip(read.items["pixels"], masks_of(read.items, SIDE), strict=True)
+    return [masks.get(pixels) for pixels in hits["pixels"]]
+
+
 def search_sheet(
     index: Index, read: Catalogue, queries: Outputs, hits: pd.DataFrame, by: str, gradcam: bool
 ) -> Image.Image:
@@ -58,6 +71,10 @@ def search_sheet(
         pictures = iter(explained(index, found, queries.embeddings[rows.repeat([len(group) for group in shown])]))
     else:
         query_pictures, pictures = pictures_of(asked, options.size), iter(indexed_pictures(found, options.intensity))
+    if model.recipe.masked:
+        query_pictures = list(map(outlined, query_pictures, masks_of(asked, options.size)))
+        pairs = zip(pictures, indexed_masks(index, found), strict=True)
+        pictures = (None if picture is None else outlined(picture, mask) for picture, mask in pairs)
 
     # A query's folder gives its label only if the index has that class. Its copy in the index is surer still.
     copies = index.items[among(index.items["pixels"], asked["pixels"])].groupby("pixels")["label"].first()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+import torch.nn.functional as F
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
@@ -22,6 +23,7 @@ from medkin.tasks import Task
 
 SIDE, GAP, FRAME, LINE, LINES = 128, 8, 4, 13, 2
 QUERY, WRONG = "#2f6fde", "#e02020"
+OUTLINE = torch.tensor([0.0, 1.0, 0.0]).view(3, 1, 1)
 MOST_ROWS, MOST_HITS = 12, 10
 
 
@@ -33,10 +35,30 @@ class Tile(NamedTuple):
     frame: str | None = None
 
 
-def pictures_of(items: pd.DataFrame, size: int) -> list[Tensor]:
-    """The items as the model sees them, each in its own channels."""
-    rows = (items.iloc[[i]] for i in range(len(items)))
-    return [to_float(Pictures(row, size, row["channels"].item()).images(np.array([0])))[0] for row in rows]
+def pictures_of(items: pd.DataFrame, size: int, outline: bool = False) -> list[Tensor]:
+    """The items as the model sees them, each in its own channels or, with `outline`, as a tile that shows its mask."""
+    pictures = [to_float(one.images(np.array([0])))[0] for one in _one_by_one(items, size)]
+    return list(map(outlined, pictures, masks_of(items, size))) if outline else pictures
+
+
+def masks_of(items: pd.DataFrame, size: int) -> list[Tensor | None]:
+    """Each item's region, bool (1, size, size), or None where it has none."""
+    pairs = zip(_one_by_one(items, size), items["has_region"].isin([True]), strict=True)
+    return [one.masks(np.array([0]))[0] if has_region else None for one, has_region in pairs]
+
+
+def _one_by_one(items: pd.DataFrame, size: int) -> list[Pictures]:
+    return [Pictures(items.iloc[[i]], size, channels) for i, channels in enumerate(items["channels"])]
+
+
+def outlined(picture: Tensor, mask: Tensor | None) -> Tensor:
+    """The picture at a tile's size, with a line of one pixel just inside the mask's edge."""
+    if mask is None:
+        return picture
+    cover = resize(mask[None].float(), SIDE)[0]
+    inside = cover >= cover.max() / 2  # A lesion smaller than a tile's pixel still shows.
+    near_outside = F.max_pool2d(F.pad((~inside).float(), (1, 1, 1, 1), value=1), 3, stride=1) > 0
+    return torch.where(inside & near_outside, OUTLINE, resize(as_shown(picture)[None], SIDE)[0])
 
 
 def as_shown(picture: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The masks that a table's column names."""
+"""The masks that a table's column names, and those that would give the target away."""
 
 import os
 from collections import defaultdict
@@ -6,12 +6,15 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from medkin.data.layouts.layout import LAYOUTS
 from medkin.data.layouts.mask_pattern import files_in, first_lesion
+from medkin.data.options import DataOptions
 from medkin.data.tables.cells import BadCell, is_missing
 from medkin.data.tables.column import Column, read_values
 from medkin.data.tables.table import Table
 from medkin.errors import UserError
 from medkin.io.source import Source
+from medkin.tasks import Task
 
 
 def with_table_masks(sources: list[Source], columns: list[Column], root: str | None) -> tuple[list[Source], set[int]]:
@@ -57,3 +60,15 @@ def with_table_masks(sources: list[Source], columns: list[Column], root: str | N
         [replace(source, masks=masks[i]) if i in masks else source for i, source in enumerate(sources)],
         {i for i, source in enumerate(sources) if source.path in used},
     )
+
+
+def refuse_segmentation_masks(sources: list[Source], task: Task, options: DataOptions) -> None:
+    """Refuse a case's segmentation as its mask, if the task's target is what that segmentation shows."""
+    for source in () if options.label_column else sources:
+        truth, layout = source.segmentation, LAYOUTS.get(source.layout or "")
+        is_target = layout and task.target in layout.segmentation_target
+        if truth and layout and is_target and any(map(truth.samefile, source.masks)):
+            raise UserError(
+                f"{truth} gives the target {task.target}, so it cannot be the mask too. Name another mask, or another "
+                f"--data.target such as {layout.folder_target} or a table's column."
+            )
