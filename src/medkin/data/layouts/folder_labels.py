@@ -36,7 +36,7 @@ def with_folder_labels(
         literal: Read no patients from paths, and take folders as classes even if they are named like patients.
     """
     notes, places = [] if notes is None else notes, Counter(place for place, _ in located)
-    own_folders = [_without_series(place, source, places[place]) for place, source in located]
+    own_folders = [_outer_folders(place, source, places[place]) for place, source in located]
     labels = _classes([_unknown_to_dicom(*pair) for pair in zip(own_folders, located, strict=True)])
     splits = {place: split_of(place) for place in places}
     patients = [_Patient(None, 0)] * len(located)
@@ -51,17 +51,18 @@ def with_folder_labels(
         if source.kind == "case" and id_counts[source.id] > 1:
             id = "/".join(place if place[-1:] == (source.id,) else (*place, source.id))
             source = replace(source, id=id, aliases=(source.id, *source.aliases))
-        label = source.label if source.layout else label
-        sources.append(replace(source, label=label, split=splits[place], patient=source.patient or patient.name))
+        label, split = source.label if source.layout else label, source.split or splits[place]
+        sources.append(replace(source, label=label, split=split, patient=source.patient or patient.name))
     notes += _patient_notes(located, sources, patients)
     return sources
 
 
-def _without_series(place: Folders, source: Source, count: int) -> Folders:
-    """The folders that may be classes: not one series' own, nor any of a layout's case."""
+def _outer_folders(place: Folders, source: Source, count: int) -> Folders:
+    """The folders that may be classes: not the own folder of one series or case, nor any of a layout's."""
     if source.layout:
         return ()
-    return place[:-1] if source.kind == "series" and count == 1 else place
+    is_own = count == 1 and (source.kind == "series" or source.id == "/".join(place))
+    return place[:-1] if is_own else place
 
 
 def _unknown_to_dicom(folders: Folders, located: Located) -> Folders:
