@@ -124,7 +124,8 @@ def report_validation(module: Classifier, data: DataModule, trainer: Trainer, fo
     log_final_scores(trainer, logged | {f"gates/{name}": gate for name, gate in gates.items()})
     for logger in trainer.loggers:
         if isinstance(logger, TensorBoardLogger) and trainer.is_global_zero:
-            sheet = example_sheet(outputs, model.task, model.ranking, partial(pictures_of, size=data.options.size))
+            pictures = partial(pictures_of, size=data.options.size, outline=model.recipe.masked)
+            sheet = example_sheet(outputs, model.task, model.ranking, pictures)
             logger.experiment.add_image("val/hits", np.asarray(sheet), trainer.global_step, dataformats="HWC")
         logger.finalize("success")
 

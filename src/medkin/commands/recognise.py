@@ -12,6 +12,7 @@ from medkin.data.options import DataOptions
 from medkin.data.run_items import RunItems, digest_of_split
 from medkin.data.splits import assign_splits
 from medkin.data.tables.cells import class_key
+from medkin.data.tables.masks import refuse_segmentation_masks
 from medkin.tasks import Task
 
 NO_RECORD = (
@@ -31,6 +32,7 @@ def read_known(
     checkpoint, record, settings = restored
     catalogue = read_catalogue(options or settings.options, strict, device)
     items, task = catalogue.items, checkpoint.model.task
+    refuse_segmentation_masks(catalogue.sources, task, catalogue.options)
     labels, targets = as_known(items["label"], task), catalogue.options.targets
     if asked := set(map(class_key, catalogue.options.classes or (targets if len(targets) > 1 else ()))):
         # The data says nothing of a label that the options leave out.

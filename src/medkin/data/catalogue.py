@@ -81,13 +81,13 @@ def refuse_unreadable(unreadable: dict[str, str], options: DataOptions, remedy: 
 
 def passed_over(found: Scan) -> list[str]:
     counts = ", ".join(f"{reason} ({count:,})" for reason, count in sorted(found.passed_over.items()))
-    return [f"{PASSED_OVER}{counts}."] if counts else []
+    return [f"{PASSED_OVER}{counts}.", *found.notes] if counts else found.notes
 
 
 def scan_data(root: Path, options: DataOptions, strict: bool = True) -> Scan:
     """With `strict`, modalities that no file has are refused."""
-    patterns = options.mask_pattern, options.include, options.exclude
-    found = scan(root, *patterns, cache_folder(options.cache_dir), options.reader_version, options.modalities)
+    rules = options.reader_version, options.modalities, options.patient_pattern, options.target
+    found = scan(root, options.mask_pattern, options.include, options.exclude, cache_folder(options.cache_dir), *rules)
     if strict and options.modalities and not found.modalities:
         raise UserError(
             f"--data.modalities: no file's name ends in {listing(options.modalities)}. Give the endings that tell a "

@@ -29,7 +29,7 @@ def read_queries(
     places = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | Path) else paths)]
     if not places:
         raise UserError("No paths were given. Name a file, a case or a folder.")
-    rules = options.reader_version, options.modalities
+    rules = options.reader_version, options.modalities, options.patient_pattern, options.target
     found, *others = (scan(place, options.mask_pattern, (), (), None, *rules) for place in places)
     for more in others:
         found.sources.extend(more.sources)

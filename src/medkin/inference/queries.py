@@ -12,6 +12,7 @@ from medkin.data.catalogue import Catalogue
 from medkin.data.items import require_channels
 from medkin.data.queries import Paths, read_queries
 from medkin.data.record import options_of
+from medkin.data.tables.masks import refuse_segmentation_masks
 from medkin.inference.infer import fuse, with_predictions
 from medkin.inference.inputs import table_inputs
 from medkin.inference.outputs import Outputs
@@ -57,6 +58,7 @@ def infer_queries(model: Model, paths: Paths, table: str | None = None) -> tuple
     """The items of some files, cases or folders, and the model's outputs for them."""
     stream = BranchStream(model)
     queries = read_queries(paths, options_of(model.recipe), table, model.device, stream.add)
+    refuse_segmentation_masks(queries.sources, model.task, queries.options)
     if model.recipe.columns and len(rowless := queries.items["id"][~queries.items["has_row"]]):
         say(f"With no row in the table, so that their columns count as missing: {listing(rowless, 3)}.")
     features = table_inputs(queries.items, model.recipe) | stream.features(queries.items["kept"].tolist())

@@ -8,7 +8,8 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from medkin.data.layouts.folder_labels import with_folder_labels
+from medkin.data.layouts.bids import beside_bids_scans
+from medkin.data.layouts.folder_labels import FOLDER_TARGET, with_folder_labels
 from medkin.data.layouts.folders import Located, valid_text
 from medkin.data.layouts.layout import LAYOUTS
 from medkin.data.layouts.mask_detection import find_masks
@@ -39,12 +40,14 @@ class Scan:
         passed_over: How many entries are not samples, for each reason.
         unreadable: One line for each id that the scan itself finds broken. These are not among the sources.
         modalities: The endings by which files were joined into cases, if any were.
+        notes: What the paths were taken to mean, a line each.
     """
 
     sources: list[Source] = field(default_factory=list)
     passed_over: Counter[str] = field(default_factory=Counter)
     unreadable: dict[str, str] = field(default_factory=dict)
     modalities: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def scan(
@@ -55,6 +58,8 @@ def scan(
     cache: Path | None = None,
     version: int = READER_VERSION,
     modalities: Sequence[str] = (),
+    patient_pattern: str | None = None,
+    target: object = None,
 ) -> Scan:
     """Scan a folder, or take one file, which is always an image.
 
@@ -69,6 +74,8 @@ def scan(
         cache: Where what is read of DICOM headers is kept for the next scan.
         version: As `--data.reader_version`.
         modalities: As `--data.modalities`. They take the place of any layout. One file brings the rest of its case.
+        patient_pattern: A folder in which this finds the patient is no class.
+        target: As `--data.target`, where `folder` takes the outermost folders as classes, whatever their names.
     """
     root = Path(os.path.normpath(Path(root).expanduser().absolute()))
     # Path.exists raises where a parent cannot be entered.
@@ -90,7 +97,8 @@ def scan(
     found.passed_over = +found.passed_over
     if not located:
         raise UserError(next(iter(found.unreadable.values()), None) or _no_images(root, found))
-    found.sources = sorted(_with_valid_names(list(with_folder_labels(located))), key=lambda source: source.id)
+    sources = with_folder_labels(located, found.notes, patient_pattern, literal=version < 2 or target == FOLDER_TARGET)
+    found.sources = sorted(_with_valid_names(sources), key=lambda source: source.id)
     return found
 
 
@@ -109,6 +117,9 @@ def _scan_folder(
     files, cases = walk.files, [File(place, case.path, "case") for place, case in walk.cases]
     if everything := files + walk.left_out + cases:
         selection.refuse_unused(root, valid_text(min(file.relative for file in everything)))
+    beside = beside_bids_scans(files, selection.include) if search.version > 1 else {}
+    found.passed_over.update(beside.values())
+    files = [file for file in files if file not in beside]
     if pattern:
         series = {file.path.parent for file in files if file.type == "dicom"}
         named = pattern.masks_among(
@@ -116,9 +127,9 @@ def _scan_folder(
         )
         files = [file for file in files if file.path not in named]
     if not selection.include:
-        masks = find_masks(files, cases, selection.exclude)
+        masks = find_masks(files, cases, selection.exclude, search.version)
         files = [file for file in files if file not in masks]
-    found.passed_over[MASKS] += len(walk.files) - len(files)
+    found.passed_over[MASKS] += len(walk.files) - len(beside) - len(files)
     located = walk.cases + _sources(files, search, found, forced=bool(selection.include))
     return located, [file.path for file in walk.left_out]
 

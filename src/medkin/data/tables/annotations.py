@@ -13,7 +13,7 @@ from medkin.data.patients import patient_notes, patients_by_pattern
 from medkin.data.splits import EXCLUDED
 from medkin.data.tables.cells import BadCell, is_missing, numeric_cells, read_number, spelling, usual_spellings
 from medkin.data.tables.column import Address, Column, Values, read_values
-from medkin.data.tables.masks import with_table_masks
+from medkin.data.tables.masks import refuse_segmentation_masks, with_table_masks
 from medkin.data.tables.table import Table
 from medkin.data.tables.table_set import TableSet, usual_header
 from medkin.data.tables.targets import TargetReader
@@ -66,6 +66,8 @@ class Annotations:
         self._inputs = {name: self._input(name) for name in options.columns}
         mask_columns = self._columns("mask_column", options.mask_column or "mask")
         self.sources, self._mask_sources = with_table_masks(sources, mask_columns, options.root)
+        if strict and self._target.from_segmentation:  # A checkpoint's own target is checked where it meets the data.
+            refuse_segmentation_masks(self.sources, self._target.task, options)
         self._columns("id_column", options.id_column or "")
         self.mistyped = self._tables.mistyped(self._mask_sources)
         if several := [source.id for source in self.sources if len(source.masks) > 1]:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from medkin.console import listing
+from medkin.data.layouts.folder_labels import FOLDER_TARGET
 from medkin.data.layouts.layout import layouts_of
 from medkin.data.options import DataOptions
 from medkin.data.tables.cells import class_key, is_missing, numeric_cells, read_number, short_number, usual_spellings
@@ -85,7 +86,7 @@ class TargetReader:
         if layout and segmentation_names and (not name or wanted in segmentation_names):
             labels = {label: label for label in layout.segmentation_labels}
             return self._from_files(segmentation_names[0], labels, "segmentations")
-        if not name or (folders and wanted == (layout.folder_target if layout else "label")):
+        if not name or (folders and wanted in (FOLDER_TARGET, layout.folder_target if layout else "label")):
             return self._from_files(name or "label", folders, "folders")
         self._report_missing(self._tables.not_found("label_column" if must_be_column else "target", name))
         return Target((self._task_class or (Regression if usual_header(name) == SURVIVAL else MultiClass))(name), {})
