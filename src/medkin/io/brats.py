@@ -49,8 +49,6 @@ def read_case(source: Source, rules: Rules) -> Decoded:
         region[:, 0][inside] = read_masks(source.masks, grid.values.shape, grid, rules.reader_version)[..., 0][box][
             kept
         ]
-        if source.segmentation and any(map(source.segmentation.samefile, source.masks)):
-            raise UserError("its segmentation gives the labels, so it cannot be the mask too; name another mask")
         mask = square_pixels(torch.from_numpy(region), grid.spacing)
     slices = square_pixels(torch.from_numpy(pixels), grid.spacing)
     return Decoded(

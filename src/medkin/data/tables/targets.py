@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from medkin.console import listing
+from medkin.data.layouts.folder_labels import FOLDER_TARGET
 from medkin.data.layouts.layout import layouts_of
 from medkin.data.options import DataOptions
 from medkin.data.tables.cells import class_key, is_missing, numeric_cells, read_number, short_number, usual_spellings
@@ -95,7 +96,7 @@ class TargetReader:
             folders = trusted_folders(self._tables, self._options, folders, on_doubt, self._notes)
             if strict and on_doubt != "keep" and self._options.root:
                 self._notes += unnamed_table_notes(self._options, sources, folders, on_doubt)
-        if not name or (folders and wanted == (layout.folder_target if layout else "label")):
+        if not name or (folders and wanted in (FOLDER_TARGET, layout.folder_target if layout else "label")):
             own = {source.label for source in sources if source.layout and source.label}
             return self._from_files(name or "label", folders, "folders", any(map(_is_list, own)))
         self._report_missing(self._tables.not_found("label_column" if must_be_column else "target", name))
