@@ -30,8 +30,9 @@ def read_known(
 ) -> tuple[Catalogue, RunItems | None]:
     """The data and the run's items, if those can be had. Items gain `run_split` and `named_split`, the data's own."""
     checkpoint, record, settings = restored
-    catalogue = read_catalogue(options or settings.options, strict, device)
-    items, task = catalogue.items, checkpoint.model.task
+    task = checkpoint.model.task
+    catalogue = read_catalogue(options or settings.options, strict, device, "keep" if task.classes else "drop")
+    items = catalogue.items
     refuse_segmentation_masks(catalogue.sources, task, catalogue.options)
     labels, targets = as_known(items["label"], task), catalogue.options.targets
     if asked := set(map(class_key, catalogue.options.classes or (targets if len(targets) > 1 else ()))):

@@ -16,6 +16,7 @@ from medkin.data.layouts.scan import Scan, scan
 from medkin.data.options import DataOptions
 from medkin.data.phantoms import is_synthetic, write_phantoms
 from medkin.data.tables.annotations import Annotations
+from medkin.data.tables.unused import OnDoubt
 from medkin.devices import CPU
 from medkin.errors import UserError
 from medkin.io.source import Source
@@ -131,10 +132,16 @@ def copy_notes(items: pd.DataFrame) -> list[str]:
 
 
 def build_catalogue(
-    root: Path, found: Scan, options: DataOptions, strict: bool, device: torch.device, keep: Keep | None = None
+    root: Path,
+    found: Scan,
+    options: DataOptions,
+    strict: bool,
+    device: torch.device,
+    keep: Keep | None = None,
+    on_doubt: OnDoubt | None = None,
 ) -> Catalogue:
     """With `keep`, the sources are queries: they stay out of the cache, and no message offers to skip one."""
-    annotations = Annotations(options, found.sources, strict)
+    annotations = Annotations(options, found.sources, strict, "drop" if keep else on_doubt)
     reader = Reader(annotations.sources, options, device)
     items, scale = reader.into_memory(keep) if keep else reader.into_cache()
     unreadable = reader.unreadable | found.unreadable
@@ -160,13 +167,15 @@ def build_catalogue(
     )
 
 
-def read_catalogue(options: DataOptions, strict: bool = True, device: torch.device = CPU) -> Catalogue:
+def read_catalogue(
+    options: DataOptions, strict: bool = True, device: torch.device = CPU, on_doubt: OnDoubt | None = None
+) -> Catalogue:
     """The items under `options.root`. Without `strict`, a target or class that the data lacks is only noted.
 
-    `device` runs the denoising.
+    `device` runs the denoising, and `on_doubt` is as in `Annotations`.
     """
     root = data_root(options)
     found = scan_data(root, options, strict)
     if options.root is None:
         found.passed_over.clear()
-    return build_catalogue(root, found, options, strict, device)
+    return build_catalogue(root, found, options, strict, device, on_doubt=on_doubt)

@@ -16,6 +16,7 @@ from medkin.data.datasets import catalogue_of_datasets
 from medkin.data.options import DataOptions
 from medkin.data.run_items import RunItems
 from medkin.data.splits import SPLITS, assign_splits
+from medkin.data.tables.unused import OnDoubt
 from medkin.devices import CPU
 from medkin.distributed import on_first_process
 from medkin.errors import UserError
@@ -36,6 +37,7 @@ class DataModule(L.LightningDataModule):
 
     Attributes:
         device: Where any denoising runs.
+        on_doubt: What becomes of the folders' labels where a table may hold the true ones.
         inherited: The record of what an earlier run saw, if this one starts from its weights.
     """
 
@@ -44,6 +46,7 @@ class DataModule(L.LightningDataModule):
         self.options, self.device = DataOptions(**options), CPU
         self.datasets: dict[str, Dataset] = {}
         self.inherited: pd.DataFrame | None = None
+        self.on_doubt: OnDoubt = "refuse"
         self.announced = False
         self.cached_inputs: dict[tuple[Model, str], Inputs] = {}
 
@@ -73,7 +76,7 @@ class DataModule(L.LightningDataModule):
         if self.datasets:
             catalogue = catalogue_of_datasets(self.datasets, self.options, self.device)
         else:
-            catalogue = read_catalogue(self.options, device=self.device)
+            catalogue = read_catalogue(self.options, device=self.device, on_doubt=self.on_doubt)
         split, notes = assign_splits(catalogue.items, catalogue.task, self.options)
         return replace(catalogue, items=catalogue.items.assign(split=split), notes=catalogue.notes + notes)
 
