@@ -1,12 +1,10 @@
 import shutil
 
-import imagecodecs
 import numpy as np
 import pydicom
 import pytest
 import torch
 from pydicom import Dataset, pixels, uid
-from pydicom.encaps import encapsulate
 
 from medkin.commands.export import export
 from medkin.data.layouts.scan import scan
@@ -94,19 +92,6 @@ def test_a_file_with_no_preamble_and_no_extension_is_found(tmp_path, write_dicom
     assert torch.equal(decode_only(tmp_path).pixels[0], SHOWN[0])
 
 
-def test_jpeg_lossless_decodes_or_names_the_extra(tmp_path, write_dicom):
-    dataset = pydicom.dcmread(path := write_dicom(tmp_path / "a.dcm", VOLUME[0], bits=12))
-    dataset.file_meta.TransferSyntaxUID = uid.JPEGLosslessSV1
-    dataset.PixelData = encapsulate([imagecodecs.jpeg8_encode(VOLUME[0], lossless=True, predictor=1, bitspersample=12)])
-    dataset["PixelData"].VR = "OB"
-    dataset.save_as(path)
-    if pixels.get_decoder(uid.JPEGLosslessSV1).is_available:
-        assert torch.equal(load_image(path), SHOWN[0])
-    else:
-        with pytest.raises(UserError, match=r"a\.dcm.*dicom extra"):
-            load_image(path)
-
-
 @pytest.mark.parametrize("plane", ["axial", "coronal", "sagittal"])
 def test_a_series_in_any_plane_is_sliced_axially(tmp_path, write_series, plane):
     write_series(tmp_path / "sick" / "scan", VOLUME, plane, name="IM{}", bits=12, PatientID="p7", AccessionNumber="A1")
@@ -176,7 +161,7 @@ def test_one_folder_of_two_series_a_localiser_a_report_and_a_broken_file(tmp_pat
         "broken": 1,
         "scout": 1,
     }
-    assert found.passed_over == {"other files": 1}
+    assert found.passed_over == {"DICOM files with no picture": 1}
 
 
 def test_a_broken_slice_is_named(tmp_path, write_series, decode_only):

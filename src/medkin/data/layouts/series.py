@@ -1,100 +1,128 @@
-"""Sort one folder's DICOM files into series and single pictures, from their headers."""
+"""Sort each folder's DICOM files into series and single pictures, from their headers."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+import sys
+from collections import Counter
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-from medkin.data.layouts.folders import Located
+from medkin.data.layouts.folders import Folders, Located
+from medkin.data.layouts.memo import remembered
 from medkin.data.layouts.walk import OTHER, File
 from medkin.errors import UserError
-from medkin.io.formats import DICOM_SUFFIXES, reading
-from medkin.io.planes import Plane, stack
-from medkin.io.source import Source
+from medkin.io.dicom_tags import NO_PICTURE, Tags
+from medkin.io.phases import find_stacks, grouped
+from medkin.io.planes import Plane, parallel_groups, stack
+from medkin.io.source import READER_VERSION, Source
 
-_ALIASES = ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "AccessionNumber")
+REPEATS = "repeated slices"
 
 
-@dataclass(frozen=True, slots=True)
-class _Header:
-    path: Path
-    patient: str | None = None
-    aliases: tuple[str, ...] = ()
-    series: str = ""
-    size: tuple[int, int] | None = None
-    frames: int = 1
-    plane: Plane | None = None
+class _Header(NamedTuple):
+    """`plane` is None unless the file may be a slice of a series."""
+
+    file: File
+    tags: Tags
+    plane: Plane | None
+    passed_over: str | None
+
+
+class _Series(NamedTuple):
+    """The slices of each series in a folder under its name, and why some other files are left out."""
+
+    stacks: dict[str, list[_Header]]
+    left_out: dict[File, str]
 
 
 def find_dicom(files: list[File], cache: Path | None, version: int, forced: bool) -> tuple[list[Located], Counter[str]]:
-    """The sources among DICOM files, and how many files are passed over for each reason."""
+    """The sources among DICOM files, and how many files are passed over for each reason.
+
+    With `forced`, a file that has a picture counts even if it is no scan.
+    """
     located: list[Located] = []
-    for place, neighbours in groupby(files, lambda file: file.place):
-        sources = _in_folder([file.path for file in neighbours])
-        alone = [source.kind for source in sources].count("series") == 1
-        for source in sources:  # A folder's only series takes the folder's name.
-            own = alone and source.kind == "series"
-            id = ("/".join(place) or source.path.name) if own else "/".join((*place, source.id))
-            located.append((place, replace(source, id=id)))
-    return located, Counter({OTHER: len(files) - sum(len(source.files[0]) for _, source in located)})
+    passed_over: Counter[str] = Counter()
+    for place, neighbours in groupby(_headers(files, cache, version, forced), lambda header: header.file.place):
+        headers = list(neighbours)
+        stacks, left_out = _released_series(headers) if version == 1 else _series(headers, cache)
+        stacked = set()
+        for name, slices in stacks.items():
+            if not all(header.passed_over for header in slices):
+                # A folder's only series takes the folder's name.
+                parts = (*place, name) if len(stacks) > 1 else place or (slices[0].file.path.parent.name,)
+                located.append((place, _source(parts, "series", slices)))
+                stacked |= {header.file.path for header in slices}
+        for header in headers:
+            if header.file.path in stacked:
+                continue
+            if reason := header.passed_over or left_out.get(header.file):
+                passed_over[reason] += 1
+            else:
+                several = header.tags.is_multiframe or (version > 1 and header.tags.is_mosaic)
+                parts = (*place, header.file.path.name)
+                located.append((place, _source(parts, "volume" if several else "picture", [header])))
+    return located, passed_over
 
 
-def _in_folder(paths: list[Path]) -> list[Source]:
-    """A picture's id is its file's name, and a series' id is its UID. Reports with no extension are left out."""
-    singles: list[_Header] = []
-    groups: dict[tuple, list[list[_Header]]] = defaultdict(list)
-    for header in filter(None, map(_header, paths)):
-        if not (header.series and header.plane and header.frames == 1):
-            singles.append(header)
-            continue
-        # A localiser may share its series' UID, but not its plane.
-        stacks = groups[header.series, header.patient, header.size]
-        for own in stacks:
-            if own[0].plane and header.plane.is_parallel(own[0].plane):
-                own.append(header)
-                break
-        else:
-            stacks.append([header])
+def _headers(files: list[File], cache: Path | None, version: int, forced: bool) -> Iterator[_Header]:
+    if not files:
+        return
+    from medkin.io.dicom_header import read_tags  # Every scan imports this module, and few need pydicom.
 
-    sources: dict[str, Source] = {}
-    for headers in (own for stacks in groups.values() for own in stacks):
-        if not (volume := stack([header.plane for header in headers])):
-            singles += headers
-            continue
-        first = headers[0]
-        name = first.series if first.series not in sources else f"{first.series}-{first.path.name}"
-        files = tuple(headers[index].path for index in dict.fromkeys(volume[0]))
-        aliases = tuple(dict.fromkeys(alias for header in headers for alias in header.aliases))
-        sources[name] = Source(name, "series", first.path.parent, (files,), patient=first.patient, aliases=aliases)
-    return [*sources.values(), *map(_single, singles)]
+    for file, values in zip(files, remembered(cache, "headers", read_tags, [f.path for f in files]), strict=True):
+        tags = Tags(*map(sys.intern, values or ()))  # Slices share most of their values.
+        reason = None if forced and tags.not_a_scan != NO_PICTURE else tags.not_a_scan
+        alone = not tags.SeriesInstanceUID or tags.is_multiframe or (version > 1 and (reason or tags.is_mosaic))
+        yield _Header(file, tags, None if alone else tags.plane, reason)
 
 
-def _single(header: _Header) -> Source:
-    path, frames, patient, aliases = header.path, header.frames, header.patient, header.aliases
-    return Source(path.name, "volume" if frames > 1 else "picture", path, ((path,),), patient=patient, aliases=aliases)
+def _series(headers: list[_Header], cache: Path | None) -> _Series:
+    """A series is named by its UID, and numbered if that has several stacks."""
+    found = _Series({}, {})
+    for uid, series in grouped((h for h in headers if h.plane), lambda h: h.tags.SeriesInstanceUID).items():
+        stacks = []
+        for _, own in sorted(grouped(series, lambda header: header.tags.PatientID).items()):
+            own.sort(key=lambda header: len(header.file.path.name))  # Of x.dcm and x(1).dcm, the second is the repeat.
+
+            def digests(wanted: list[int], own: list[_Header] = own) -> Iterator[str | None]:
+                return remembered(cache, "pixels", _digest, [own[i].file.path for i in wanted])
+
+            parts, repeats = find_stacks([header.tags for header in own], [header.plane for header in own], digests)
+            stacks += [[own[i] for i in part] for part in parts]
+            found.left_out.update({own[i].file: REPEATS for i in repeats})
+        found.stacks.update({f"{uid}-{n}" if len(stacks) > 1 else uid: own for n, own in enumerate(stacks, 1)})
+    return found
 
 
-def _header(path: Path) -> _Header | None:
-    import pydicom
-
-    from medkin.io.dicom import plane
+def _digest(path: Path) -> str | None:
+    from medkin.io.dicom_frames import read_frames
 
     try:
-        with reading(path):
-            dataset = pydicom.dcmread(path, force=True, stop_before_pixels=True)
-            kind = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
-            is_report = "Rows" not in dataset and kind and "Image" not in kind.name
-            if is_report and not path.name.lower().endswith(DICOM_SUFFIXES):
-                return None
-            text = {keyword: str(dataset.get(keyword) or "").strip() for keyword in ("PatientID", *_ALIASES)}
-            return _Header(
-                path,
-                text["PatientID"] or None,
-                tuple(text[keyword] for keyword in _ALIASES if text[keyword]),
-                text["SeriesInstanceUID"],
-                (dataset.get("Rows"), dataset.get("Columns")),
-                int(dataset.get("NumberOfFrames") or 1),
-                plane(dataset),
-            )
+        return read_frames(path, READER_VERSION)[0].digest
     except UserError:
-        return _Header(path)  # Decoding it says what is wrong.
+        return None
+
+
+def _released_series(headers: list[_Header]) -> _Series:
+    """Under version 1, slices stack only if no place repeats, and a localiser's stack bears on the others' ids."""
+    found = _Series({}, {})
+    placed = ((header, header.plane) for header in headers if header.plane)
+    alike = grouped(
+        placed, lambda p: (p[0].tags.SeriesInstanceUID, p[0].tags.PatientID, p[0].tags.Rows, p[0].tags.Columns)
+    )
+    for (uid, *_), own in alike.items():
+        for group in parallel_groups([plane for _, plane in own]):
+            slices = [own[i][0] for i in group]
+            if volume := stack([header.plane for header in slices], fill=True):
+                name = f"{uid}-{slices[0].file.path.name}" if uid in found.stacks else uid
+                found.stacks[name] = [slices[i] for i in dict.fromkeys(volume.order)]
+                found.left_out.update({header.file: OTHER for header in slices})  # An even grid may skip some.
+    return found
+
+
+def _source(parts: Folders, kind: Literal["picture", "volume", "series"], headers: list[_Header]) -> Source:
+    files, tags = tuple(header.file.path for header in headers), [header.tags for header in headers]
+    names = (n for t in tags for n in (t.SOPInstanceUID, t.SeriesInstanceUID, t.StudyInstanceUID, t.AccessionNumber))
+    path = files[0].parent if kind == "series" else files[0]
+    aliases = tuple(filter(None, dict.fromkeys(names)))
+    return Source("/".join(parts), kind, path, (files,), patient=tags[0].PatientID or None, aliases=aliases)

@@ -1,7 +1,9 @@
 """List the image files and cases under a root."""
 
 import os
+import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +11,7 @@ from typing import NamedTuple
 from medkin.data.layouts.folders import Folders, is_hidden
 from medkin.data.layouts.layout import LAYOUTS
 from medkin.data.layouts.mask_names import is_mask_file
+from medkin.data.layouts.memo import remembered
 from medkin.data.layouts.selection import Selection
 from medkin.errors import UserError
 from medkin.io.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, RASTER_SUFFIXES, reading, sniff
@@ -17,6 +20,11 @@ from medkin.io.source import Source
 HIDDEN, MASKS, OTHER = "hidden files", "masks", "other files"
 LEFT_OUT = "files left out by --data.{}"
 _NEVER_IMAGES = {".csv", ".tsv", ".txt", ".json", ".xml", ".md", ".xls", ".xlsx", ".pdf", ".zip", ".npy", ".bak"}
+# Formats that hold images, so that a count of "other files" would hide part of a data set.
+_UNSUPPORTED = re.compile(
+    r"\.(hdr|img|mgz|mgh|mnc|gipl|par|rec|brik|vtk|vti|svs|ndpi|mrxs|scn|vsi|bif|isyntax|czi|lif|nd2|e2e|fda|fds"
+    r"|h5|hdf5?|npy|mat|heic|avif|jxl|avi|mp4|mov|dcm)(\.gz)?$"
+)
 
 
 class File(NamedTuple):
@@ -33,23 +41,34 @@ class File(NamedTuple):
 
 def file_type(path: Path) -> str | None:
     """`dicom`, `nifti`, another format, or None for a file that is no image."""
+    if (kind := _named_type(path)) or path.suffix.lower() in _NEVER_IMAGES:
+        return kind
+    return _sniffed_type(path, *remembered(None, "formats", _format, [path]))
+
+
+def _named_type(path: Path) -> str | None:
     name = path.name.lower()
     for kind, suffixes in (("raster", RASTER_SUFFIXES), ("nifti", NIFTI_SUFFIXES), ("dicom", DICOM_SUFFIXES)):
         if name.endswith(suffixes):
             return kind
-    suffix = path.suffix.lower()
-    if suffix in _NEVER_IMAGES:
-        return None
-    format = _format(path)
-    # DICOM goes by any extension. Another format under a foreign one, such as a slide in .svs, is not a plain image.
-    return format if format in ("dicom", "raster") or not suffix[1:].isalpha() else None
+    return None
 
 
-def _format(path: Path) -> str | None:
-    try:
-        return sniff(path)
-    except OSError:
+def _format(path: Path) -> str:
+    return sniff(path) or ""
+
+
+def _sniffed_type(path: Path, format: str | None, chosen: bool = False) -> str | None:
+    """`format` is None if the file cannot be opened, and `chosen` says that --data.include names its extension."""
+    if format is None:
         return "raster"  # It may be an image, and decoding it says what is wrong.
+    # DICOM goes by any extension. Another format under a foreign one, such as a slide in .svs, is not a plain image.
+    return format if format and (format == "dicom" or chosen or not path.suffix[1:].isalpha()) else None
+
+
+def _why_no_image(path: Path) -> str:
+    unsupported = _UNSUPPORTED.search(path.name.lower())
+    return f"unsupported {unsupported[0]} files" if unsupported else OTHER
 
 
 class Walk:
@@ -70,6 +89,7 @@ class Walk:
         self.passed_over: Counter[str] = Counter()
         self.unreadable: dict[str, str] = {}
         self._visit(root, (), frozenset(map(str, root.resolve().parents)))
+        self.files = list(self._with_types(cache))
 
     def _visit(self, folder: Path, place: Folders, above: frozenset[str]) -> None:
         """`above` holds the real paths that a link must not lead back to."""
@@ -134,10 +154,21 @@ class Walk:
     def _add_file(self, place: Folders, path: Path) -> None:
         if not self._is_selected((*place, path.name)):
             self.left_out.append(File(place, path, "raster"))
-        elif kind := file_type(path) or (self._selection.names_suffix(path.suffix) and _format(path)):
+        elif kind := _named_type(path):
             self.files.append(File(place, path, kind))
+        elif path.suffix.lower() in _NEVER_IMAGES and not self._selection.names_suffix(path.suffix):
+            self.passed_over[_why_no_image(path)] += 1
         else:
-            self.passed_over[OTHER] += 1
+            self.files.append(File(place, path, ""))
+
+    def _with_types(self, cache: Path | None) -> Iterator[File]:
+        """The files that are images. Those whose names leave it open are judged by content."""
+        formats = remembered(cache, "formats", _format, [file.path for file in self.files if not file.type])
+        for place, path, kind in self.files:
+            if own := kind or _sniffed_type(path, next(formats), self._selection.names_suffix(path.suffix)):
+                yield File(place, path, own)
+            else:
+                self.passed_over[_why_no_image(path)] += 1
 
     def _add_cases(self, folder: Path, place: Folders, cases: list[Source]) -> bool:
         """Add those that count. Where --data.include picks only some channels, add none: they are plain volumes."""
