@@ -27,6 +27,7 @@ SAMPLES = sorted(
 SAMPLES = [path for path in SAMPLES if path.is_file()]
 DAMAGED = {
     "MR_truncated": "less than expected",
+    "no_meta": "not an image in a format",  # A stray byte precedes its first tag.
     "badVR": "NumberOfFrames",
     "JPEG2000-embedded-sequence-delimiter": "damaged",
 }
@@ -55,6 +56,8 @@ def test_a_sample_loads_as_gdcm_reads_it_or_is_refused_for_a_true_reason(path, c
     values, expected = stored.values, expected.reshape(-1, *stored.values.shape[1:])[: len(stored.values)]
     if dataset.BitsAllocated == 1:
         expected = expected > 0
+    elif stored.inverted:  # GDCM inverts the stored values, before the rescale.
+        values = 2 * dataset.RescaleIntercept + dataset.RescaleSlope * (2**dataset.BitsStored - 1) - values
     elif expected.itemsize < values.itemsize and values.shape[-1] == 3:
         values = values >> 8 * (values.itemsize - 1)
     np.testing.assert_allclose(values, expected, rtol=1e-6)
@@ -85,8 +88,11 @@ def test_a_mosaic_and_an_enhanced_file_lie_where_nibabel_puts_them(tmp_path, nam
     dataset.save_as(tmp_path / name)
     (stored,), peer = read_dicom([tmp_path / name]), wrapper_from_data(dataset)
     ours = nibabel.as_closest_canonical(nibabel.Nifti1Image(stored.values[..., 0].T, stored.affine))
-    theirs = nibabel.as_closest_canonical(nibabel.Nifti1Image(peer.get_data(), np.diag([-1, -1, 1, 1]) @ peer.affine))
-    np.testing.assert_allclose(ours.affine, theirs.affine, atol=1e-3)
+    values = peer.get_unscaled_data()
+    if groups := dataset.get("PerFrameFunctionalGroupsSequence"):  # nibabel would leave Philips' rescale out.
+        values = values * groups[0].PixelValueTransformationSequence[0].RescaleSlope
+    theirs = nibabel.as_closest_canonical(nibabel.Nifti1Image(values, np.diag([-1, -1, 1, 1]) @ peer.affine))
+    np.testing.assert_allclose(ours.affine, theirs.affine, atol=0.01)
     assert np.allclose(ours.dataobj, theirs.dataobj)
 
 

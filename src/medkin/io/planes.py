@@ -19,13 +19,14 @@ class Plane(NamedTuple):
 
     @property
     def normal(self) -> np.ndarray:
-        """Of length 1, or 0 if the steps span no plane."""
+        """The steps' cross product, which is 0 if they span no plane."""
         a, b, c, d, e, f = self.steps
-        normal = np.array([b * f - c * e, c * d - a * f, a * e - b * d])
-        return normal / (np.linalg.norm(normal) or 1)
+        return np.array([b * f - c * e, c * d - a * f, a * e - b * d])
 
     def moved(self, height: float, columns: float = 0, rows: float = 0) -> "Plane":
-        shift = height * self.normal + np.array([columns, rows]) @ np.reshape(self.steps, (2, 3))
+        shift = height * self.normal / (np.linalg.norm(self.normal) or 1) + np.array([columns, rows]) @ np.reshape(
+            self.steps, (2, 3)
+        )
         return Plane(tuple((self.position + shift).tolist()), self.steps)
 
 
@@ -60,7 +61,9 @@ def parallel_groups(planes: Sequence[Plane]) -> list[list[int]]:
 
 def heights_of(planes: Sequence[Plane]) -> np.ndarray:
     """Millimetres along the first one's normal."""
-    return np.array([plane.position for plane in planes]) @ planes[0].normal
+    normal = planes[0].normal
+    # Dividing last keeps the rounding by which version 1 chooses between two equally near slices.
+    return np.array([plane.position for plane in planes]) @ normal / (np.linalg.norm(normal) or 1)
 
 
 def is_even(heights: np.ndarray) -> bool:

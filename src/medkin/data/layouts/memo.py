@@ -12,13 +12,13 @@ from typing import Any
 from medkin.console import progress
 from medkin.errors import UserError
 
-# Raise this when a scan would read something else of the same file.
+# Raise this when a scan would read something else of the same file, as with a new signature or field of `Tags`.
 SCAN_VERSION = 1
 CHUNK = 4096
 
 
 def remembered(cache: Path | None, kind: str, read: Callable[[Path], Any], paths: Sequence[Path]) -> Iterator[Any]:
-    """The plain value that `read` gives for each file, or None where the system fails to read it.
+    """The plain value that `read` gives for each file, or None, which is never kept, where it cannot be read.
 
     Args:
         cache: With None, nothing is kept.
@@ -47,7 +47,7 @@ def _chunk(table: Path | None, read: Callable[[Path], Any], paths: Sequence[Path
                 values[i] = json.loads(known[key][1])
                 continue
             values[i] = read(path)
-            if table:
+            if table and values[i] is not None:
                 fresh.append((key, stamp, json.dumps(values[i])))
     if table and fresh:
         # A cache that is full or read-only costs a scan nothing but time.
