@@ -77,7 +77,7 @@ def main(files, layouts, clock):
 
     def scans(root):
         with tempfile.TemporaryDirectory() as cache:
-            return [timed(scan, root, cache=Path(cache)) for _ in range(2)]
+            return [timed(scan, root, DataOptions(), cache=Path(cache)) for _ in range(2)]
 
     SimpleITK.ProcessObject.SetGlobalWarningDisplay(False)
     print(f"| Layout | Scan | {files:,} files, s | pydicom, s | Ratio | SimpleITK, s | Ratio |", end="")

@@ -4,9 +4,9 @@ from pathlib import Path
 import openpyxl
 import pandas as pd
 import pytest
+from scanning import scan
 
 from medkin.data.columns import fit_columns
-from medkin.data.layouts.scan import scan
 from medkin.data.options import DataOptions
 from medkin.data.tables.annotations import Annotations
 from medkin.errors import UserError

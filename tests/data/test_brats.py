@@ -1,6 +1,5 @@
 import pytest
-
-from medkin.data.layouts.scan import scan
+from scanning import scan
 
 OLD, NEW = ("_t1", "_t1ce", "_t2", "_flair", "_seg"), ("-t1n", "-t1c", "-t2w", "-t2f", "-seg")
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image, ImageFilter
+from scanning import scan
 
 from medkin.data.layouts import mask_content, mask_pattern
-from medkin.data.layouts.scan import scan
 from medkin.data.options import DataOptions
 from medkin.data.tables.annotations import Annotations
 from medkin.errors import UserError

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from scanning import scan
 
 from medkin import load_model
 from medkin.commands.export import export
 from medkin.data.catalogue import read_catalogue
-from medkin.data.layouts.scan import scan
 from medkin.data.options import DataOptions
 from medkin.errors import UserError
 from medkin.io import npz

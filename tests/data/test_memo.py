@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import pytest
+from scanning import scan
 
 from medkin.data.layouts import memo
-from medkin.data.layouts.scan import scan
 from medkin.errors import UserError
 
 

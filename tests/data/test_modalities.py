@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 from pictures import cloud, save
+from scanning import scan
 
 from medkin import Index, load_model
 from medkin.commands.describe import describe
 from medkin.commands.export import export
 from medkin.data.catalogue import read_catalogue
-from medkin.data.layouts.scan import scan
 from medkin.data.options import DataOptions
 from medkin.errors import UserError
 from medkin.io.decode import decode

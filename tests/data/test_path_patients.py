@@ -5,8 +5,8 @@ import shlex
 
 import pandas as pd
 import pytest
+from scanning import scan
 
-from medkin.data.layouts.scan import scan
 from medkin.data.patients import PATIENT_REMEDY, patient_notes, patients_by_pattern
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from scanning import scan
 
 from medkin.data.layouts.layout import LAYOUTS, Layout
-from medkin.data.layouts.scan import scan
 from medkin.errors import UserError
 from medkin.io.decode import decode
 from medkin.io.source import Source

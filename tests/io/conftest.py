@@ -3,8 +3,8 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
+from scanning import scan
 
-from medkin.data.layouts.scan import scan
 from medkin.io.decode import decode
 from medkin.io.source import Rules
 

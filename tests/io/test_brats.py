@@ -4,8 +4,8 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from scanning import scan
 
-from medkin.data.layouts.scan import scan
 from medkin.errors import UserError
 from medkin.io.brats import TUMOUR_LABELS
 from medkin.io.decode import decode

@@ -5,9 +5,9 @@ import pydicom
 import pytest
 import torch
 from pydicom import Dataset, pixels, uid
+from scanning import scan
 
 from medkin.commands.export import export
-from medkin.data.layouts.scan import scan
 from medkin.errors import UserError
 from medkin.io.decode import decode, load_image
 

@@ -11,8 +11,8 @@ import pytest
 import SimpleITK
 from pydicom import uid
 from pydicom.encaps import encapsulate
+from scanning import scan
 
-from medkin.data.layouts.scan import scan
 from medkin.errors import UserError
 from medkin.io.decode import load_image
 from medkin.io.dicom import read_dicom

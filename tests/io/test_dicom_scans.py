@@ -4,8 +4,8 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
+from scanning import scan
 
-from medkin.data.layouts.scan import scan
 from medkin.errors import UserError
 from medkin.io.decode import decode, load_image
 from medkin.io.dicom import read_dicom
@@ -46,7 +46,8 @@ def test_pictures_that_are_no_scans_count_only_if_chosen(tmp_path, write_series,
     paths = write_series(tmp_path / "b", VOLUME, **tags)
     found = scan(tmp_path, version=version)
     assert ([source.id for source in found.sources], found.passed_over) == (["a"], {reason: 3})
-    assert [source.id for source in scan(tmp_path, include=["*"], version=version).sources] == ["a", "b"]
+    for include, ids in (["*"], ["a"]), (["*", "b"], ["a", "b"]):
+        assert [source.id for source in scan(tmp_path, include=include, version=version).sources] == ids
     assert decode(scan(paths[0]).sources[0]).pixels.shape == (1, 1, 8, 13)
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom import Dataset, uid
+from scanning import scan
 
-from medkin.data.layouts.scan import scan
 from medkin.errors import UserError
 from medkin.io.decode import decode, load_image
 from medkin.io.dicom import read_dicom

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import torch
+from scanning import scan
 
 from medkin.data.catalogue import read_catalogue
-from medkin.data.layouts.scan import scan
 from medkin.data.options import DataOptions
 from medkin.errors import UserError
 from medkin.io.decode import decode, load_image

@@ -17,7 +17,8 @@ from medkin.console import listing, progress, say
 from medkin.data.cache.filling import item_id
 from medkin.data.cache.prepare import enhance
 from medkin.data.cache.scales import Scale, own_scale, share_scale
-from medkin.data.catalogue import data_root, passed_over, refuse_idle_options, refuse_unreadable, scan_data
+from medkin.data.catalogue import data_root, refuse_idle_options, refuse_unreadable, require_modalities, scan_notes
+from medkin.data.layouts.scan import scan
 from medkin.data.tables.annotations import Annotations
 from medkin.data.threads import in_threads
 from medkin.errors import UserError
@@ -118,7 +119,8 @@ def describe(
         raise UserError("`describe` needs images. Give --data.root.")
     output_file = output_if(output, "features", data.tables)
     specs, device = [named_part(spec) for spec in features], one_device(settings)
-    found = scan_data(data_root(data), data)
+    found = scan(data_root(data), data)
+    require_modalities(data, found)
     annotations = Annotations(data, found.sources, on_doubt="drop")
     sources, unreadable = annotations.sources, dict(found.unreadable)
     channels = first_channels(sources, data.rules)
@@ -161,7 +163,7 @@ def describe(
 
     described = describe_all(range(len(sources)), own_scale(data))
     scale = share_scale(sources, scales, data)
-    notes = passed_over(found) + refuse_unreadable(unreadable, data) + scale.notes
+    notes = scan_notes(found, annotations) + refuse_unreadable(unreadable, data) + scale.notes
     if scale.redo:
         described |= describe_all(scale.redo, scale.options.rules)
     if not described:

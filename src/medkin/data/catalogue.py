@@ -12,6 +12,7 @@ from medkin.data.audit.copies import find_copies, tie_patients
 from medkin.data.cache.filling import Keep, Reader
 from medkin.data.cache.scales import SharedScale
 from medkin.data.cache.store import CACHE_VERSION
+from medkin.data.layouts.folder_labels import FROM_PATHS, NO_CLASSES
 from medkin.data.layouts.scan import Scan, scan
 from medkin.data.options import DataOptions
 from medkin.data.phantoms import is_synthetic, write_phantoms
@@ -80,21 +81,12 @@ def refuse_unreadable(unreadable: dict[str, str], options: DataOptions, remedy: 
     return [SKIPPED + reason for reason in reasons]
 
 
-def passed_over(found: Scan) -> list[str]:
+def scan_notes(found: Scan, annotations: Annotations) -> list[str]:
+    """What was passed over, and what the paths were taken to mean where no table overrules them."""
     counts = ", ".join(f"{reason} ({count:,})" for reason, count in sorted(found.passed_over.items()))
-    return [f"{PASSED_OVER}{counts}.", *found.notes] if counts else found.notes
-
-
-def scan_data(root: Path, options: DataOptions, strict: bool = True) -> Scan:
-    """With `strict`, modalities that no file has are refused."""
-    rules = options.reader_version, options.modalities, options.patient_pattern, options.target
-    found = scan(root, options.mask_pattern, options.include, options.exclude, cache_folder(options.cache_dir), *rules)
-    if strict and options.modalities and not found.modalities:
-        raise UserError(
-            f"--data.modalities: no file's name ends in {listing(options.modalities)}. Give the endings that tell a "
-            f"case's files apart, before the extension. The files are {listing((s.id for s in found.sources), 3)}."
-        )
-    return found
+    overruled = {NO_CLASSES: annotations.labels_from_table, FROM_PATHS: annotations.patients_from_table}
+    notes = [note for note in found.notes if not note.startswith(tuple(filter(overruled.get, overruled)))]
+    return [f"{PASSED_OVER}{counts}.", *notes] if counts else notes
 
 
 def refuse_idle_options(options: DataOptions, scale: SharedScale, planes: Iterable[str | None]) -> None:
@@ -102,6 +94,14 @@ def refuse_idle_options(options: DataOptions, scale: SharedScale, planes: Iterab
         raise UserError("--data.window cannot take effect, as every file is 8-bit, in colour or not CT. Leave it out.")
     if options.plane and not any(plane in PLANES for plane in planes):
         raise UserError("--data.plane cannot take effect, as no file is a volume with known axes. Leave it out.")
+
+
+def require_modalities(options: DataOptions, found: Scan) -> None:
+    if options.modalities and not found.modalities:
+        raise UserError(
+            f"--data.modalities: no file's name ends in {listing(options.modalities)}. Give the endings that tell a "
+            f"case's files apart, before the extension. The files are {listing((s.id for s in found.sources), 3)}."
+        )
 
 
 def plane_notes(items: pd.DataFrame) -> list[str]:
@@ -145,7 +145,7 @@ def build_catalogue(
     reader = Reader(annotations.sources, options, device)
     items, scale = reader.into_memory(keep) if keep else reader.into_cache()
     unreadable = reader.unreadable | found.unreadable
-    notes = passed_over(found) + refuse_unreadable(unreadable, options, "" if keep else SKIP) + scale.notes
+    notes = scan_notes(found, annotations) + refuse_unreadable(unreadable, options, "" if keep else SKIP) + scale.notes
     if strict and len(items):
         refuse_idle_options(options, scale, items["plane"])
     notes += plane_notes(items)
@@ -175,7 +175,9 @@ def read_catalogue(
     `device` runs the denoising, and `on_doubt` is as in `Annotations`.
     """
     root = data_root(options)
-    found = scan_data(root, options, strict)
+    found = scan(root, options, cache_folder(options.cache_dir))
+    if strict:
+        require_modalities(options, found)
     if options.root is None:
         found.passed_over.clear()
     return build_catalogue(root, found, options, strict, device, on_doubt=on_doubt)

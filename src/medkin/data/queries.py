@@ -29,11 +29,11 @@ def read_queries(
     places = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | Path) else paths)]
     if not places:
         raise UserError("No paths were given. Name a file, a case or a folder.")
-    rules = options.reader_version, options.modalities, options.patient_pattern, options.target
-    found, *others = (scan(place, options.mask_pattern, (), (), None, *rules) for place in places)
+    found, *others = (scan(place, replace(options, include=[], exclude=[])) for place in places)
     for more in others:
         found.sources.extend(more.sources)
         found.unreadable.update(more.unreadable)
+        found.passed_over += more.passed_over
     if len({source.id for source in found.sources}) < len(found.sources):
         found = replace(found, sources=[replace(source, id=path_text(source.path)) for source in found.sources])
     own = replace(options, root=str(places[0]), table=table, classes=None, skip_unreadable=False)

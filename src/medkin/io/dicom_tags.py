@@ -8,6 +8,8 @@ from typing import NamedTuple
 from medkin.io.planes import Plane
 
 NO_PICTURE = "DICOM files with no picture"
+PICTURES_BUT_NO_SCANS = ("DICOM segmentations", "dose maps", "screen saves", "localisers")
+SEGMENTATIONS, DOSE_MAPS, SCREENS, LOCALISERS = PICTURES_BUT_NO_SCANS
 
 _STORAGE = "1.2.840.10008.5.1.4.1.1."
 # Label map and height map segmentations are newer than pydicom's list of classes.
@@ -101,14 +103,14 @@ def _not_a_scan(sop_class: str, modality: str, image_type: str, description: str
     if sop_class == _SPECTROSCOPY:
         return NO_PICTURE
     if sop_class in _SEGMENTATIONS or modality == "SEG":
-        return "DICOM segmentations"
+        return SEGMENTATIONS
     if sop_class == _DOSE or modality == "RTDOSE":
-        return "dose maps"
+        return DOSE_MAPS
     if modality == "DOC" or _SCREEN_TYPE.search(image_type.upper()) or _SCREEN_NAME.search(description):
-        return "screen saves"
+        return SCREENS
     named = modality in ("CT", "MR") and _LOCALISER_NAME.search(description)
     if "LOCALIZER" in image_type.upper() or (named and not _FUNCTIONAL_NAME.search(description)):
-        return "localisers"
+        return LOCALISERS
     return None
 
 

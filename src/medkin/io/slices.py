@@ -46,7 +46,9 @@ def channels_first(values: np.ndarray) -> Tensor:
 def _cut(stored: Stored, affine: np.ndarray, rules: Rules) -> tuple[Volume, list[str]]:
     """A volume in its plane, and its slices' digests if they are still whole DICOM frames."""
     volume = Volume(stored.values, affine)
-    plane = volume.plane(rules.plane if rules.reader_version > 1 else "axial")
+    gaps = np.ones(1) if stored.heights is None else np.diff(stored.heights)
+    usual = Volume(stored.values, affine @ np.diag([1, 1, np.median(gaps) / gaps.mean(), 1]))
+    plane = usual.plane(rules.plane if rules.reader_version > 1 else "axial")
     if plane == volume.plane("acquired"):
         return volume.turned(PLANES[plane]), (stored.frames or [])[:: 1 if volume.axes[2] == PLANES[plane][2] else -1]
     if stored.heights is not None:

@@ -15,6 +15,9 @@ from medkin.io.source import Source
 
 # The `--data.target` that takes the outermost folders as the classes, whatever their names.
 FOLDER_TARGET = "folder"
+# This many folders that each hold one patient are the patients' own.
+FEWEST_NAMED = 5
+NO_CLASSES, FROM_PATHS = "Not taken as classes", "Patients are read from the paths"
 _BUCKET = re.compile(r"[a-z]?\d\d+", re.I)
 
 
@@ -141,9 +144,12 @@ def _true_classes(
     labels = _classes([outer + inner[chosen[0] : chosen[0] + 1] if chosen else outer for outer, inner in halves])
     if labels != literal and len({label.casefold() for label in labels if label}) == 1:
         labels = [None] * len(labels)  # What is left is the download's own folder.
+    people = {(label, source.patient) for label, (_, source) in zip(labels, located, strict=True)}
+    if FEWEST_NAMED <= len(people) == len(set(labels)) == len({patient for _, patient in people if patient}):
+        labels = [None] * len(labels)  # Each folder holds one of DICOM's patients, under another name.
     if lost := sorted(name for name in set(literal) - set(labels) if name):
         notes.append(
-            "Not taken as classes, as they are named like patients, visits or parts of a download: "
+            f"{NO_CLASSES}, as they are named like patients, visits or parts of a download: "
             f"{listing(lost, 3)}. If they are classes, pass --data.target {FOLDER_TARGET}."
         )
     return labels
@@ -156,10 +162,7 @@ def _patient_notes(located: list[Located], sources: list[Source], patients: list
             homes[name].setdefault(place[:depth] if depth < len(place) else (source.label, source.split), i)
     if not homes:
         return []
-    notes = [
-        f"Patients are read from the paths, unless a table or --data.patient_pattern gives others: {len(homes):,} "
-        f"({listing(homes, 3)})."
-    ]
+    notes = [f"{FROM_PATHS}: {len(homes):,} ({listing(homes, 3)}). A table or --data.patient_pattern gives others."]
     if shared := [name for name, own in homes.items() if len(own) > 1]:
         first, second, *_ = homes[shared[0]].values()
         place, depth = located[first][0], patients[first].depth

@@ -5,7 +5,8 @@ import re
 from medkin.io.formats import stem
 
 _MASK_FOLDER = re.compile(
-    r"(?!with|no[ _-]?mask).*masks?|labels?|labelst[rs]|segs?|segmentations?|annotations?|gt|.*ground[ _-]?truths?",
+    r"(?!with|no[ _-]?mask).*masks?|labels?|labelst[rs]|segs?|seg[ _-].*|segmentations?|annotations?|gt"
+    r"|.*ground[ _-]?truths?",
     re.I,
 )
 _HINT = re.compile(

@@ -7,10 +7,11 @@ from functools import cache
 from pathlib import Path
 
 from medkin.data.layouts.folders import Folders, Located
+from medkin.data.layouts.mask_pattern import files_in
 from medkin.data.layouts.nnunet import channel_endings, listed_channels
 from medkin.errors import UserError
 from medkin.io.channels import Channels, numbered
-from medkin.io.formats import stem
+from medkin.io.formats import IMAGE_SUFFIXES, stem
 from medkin.io.source import Source
 
 SEPARATORS = " ._-"
@@ -86,15 +87,15 @@ def join_channels(located: list[Located], given: Sequence[str]) -> Cases:
     return joined
 
 
-def channel_files(path: Path, given: Sequence[str], beside: Sequence[str]) -> list[Path]:
-    """The file, and those `beside` it that are other channels of its case."""
+def channel_files(path: Path, given: Sequence[str]) -> list[Path]:
+    """The file, and those beside it that are other channels of its case."""
     if not given or not (own := (endings := Endings(given)).split(path.name)):
         return [path]
-    parts = {name: endings.split(name) for name in beside if name.startswith(own[0]) and name != path.name}
-    return [
-        path,
-        *(path.with_name(name) for name, other in parts.items() if other and other[0] == own[0] and other != own),
-    ]
+    beside = (
+        name for name in files_in(path.parent) if name.startswith(own[0]) and name.lower().endswith(IMAGE_SUFFIXES)
+    )
+    others = (name for name in beside if (other := endings.split(name)) and other[0] == own[0] and other != own)
+    return [path, *map(path.with_name, others)]
 
 
 def _with_fourth_axis(source: Source, listed: Callable[[Path], Channels]) -> Source:

@@ -2,11 +2,11 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal
 
 from medkin.data.layouts.bids import beside_bids_scans
 from medkin.data.layouts.folder_labels import FOLDER_TARGET, with_folder_labels
@@ -14,21 +14,17 @@ from medkin.data.layouts.folders import Located, valid_text
 from medkin.data.layouts.layout import LAYOUTS
 from medkin.data.layouts.mask_detection import find_masks
 from medkin.data.layouts.mask_names import is_mask_file
-from medkin.data.layouts.mask_pattern import MaskPattern, files_in, namesakes
+from medkin.data.layouts.mask_pattern import MaskPattern, namesakes
 from medkin.data.layouts.medmnist import archive_of
 from medkin.data.layouts.modalities import Cases, channel_files, join_channels
 from medkin.data.layouts.selection import Selection
 from medkin.data.layouts.series import find_dicom
 from medkin.data.layouts.walk import MASKS, File, Walk, file_type
+from medkin.data.options import DataOptions
 from medkin.errors import UserError
+from medkin.io.dicom_tags import PICTURES_BUT_NO_SCANS
 from medkin.io.formats import IMAGE_SUFFIXES, VOLUME_FORMATS
-from medkin.io.source import READER_VERSION, Source
-
-
-class _Search(NamedTuple):
-    cache: Path | None
-    version: int
-    modalities: Sequence[str]
+from medkin.io.source import Source
 
 
 @dataclass
@@ -50,74 +46,56 @@ class Scan:
     notes: list[str] = field(default_factory=list)
 
 
-def scan(
-    root: Path,
-    mask_pattern: str | None = None,
-    include: Sequence[str] = (),
-    exclude: Sequence[str] = (),
-    cache: Path | None = None,
-    version: int = READER_VERSION,
-    modalities: Sequence[str] = (),
-    patient_pattern: str | None = None,
-    target: object = None,
-) -> Scan:
-    """Scan a folder, or take one file, which is always an image.
+def scan(root: Path, options: DataOptions, cache: Path | None = None) -> Scan:
+    """Scan a folder, or take one file, which is always an image and brings any other channels of its case.
 
     The files opened are DICOM files, those of no known extension, and a few where a name leaves open what is a mask.
 
     Args:
         root: Class folders, any tree of images, cases, a DICOM series or one file.
-        mask_pattern: Where each mask lies, from its image's folder. `{stem}` and `{name}` stand for the image's, and
-            `*` for any text.
-        include: Patterns of paths under the root. If there are any, just these files are samples, whatever their names.
-        exclude: Patterns of paths that are never samples.
         cache: Where what is read of DICOM headers is kept for the next scan.
-        version: As `--data.reader_version`.
-        modalities: As `--data.modalities`. They take the place of any layout. One file brings the rest of its case.
-        patient_pattern: A folder in which this finds the patient is no class.
-        target: As `--data.target`, where `folder` takes the outermost folders as classes, whatever their names.
     """
     root = Path(os.path.normpath(Path(root).expanduser().absolute()))
     # Path.exists raises where a parent cannot be entered.
     if not os.path.exists(archive_of(root) or root):  # noqa: PTH110
         raise UserError(f"{valid_text(str(root))} does not exist; check the path.")
-    pattern, found = MaskPattern(mask_pattern) if mask_pattern else None, Scan()
-    search = _Search(cache, version, modalities)
+    pattern, found = MaskPattern(options.mask_pattern) if options.mask_pattern else None, Scan()
     if root.is_dir():
-        located, left_out = _scan_folder(root, pattern, Selection(include, exclude), search, found)
+        located, left_out = _scan_folder(root, pattern, options, cache, found)
     else:
-        located = _lone_file(root, search, found)
-        left_out = namesakes(root) if pattern else []
-    cases = join_channels(located, modalities) if version > 1 else Cases(located)
-    located, found.modalities = cases.located, cases.endings
+        located, left_out = _lone_file(root, options), namesakes(root) if pattern else []
+    cases = join_channels(located, options.modalities) if options.reader_version > 1 else Cases(located)
+    found.modalities = cases.endings
     found.passed_over["files that are none of --data.modalities"] += len(cases.others)
-    if pattern and located:
-        located = _with_masks(cases, left_out, pattern, found)
+    located = _with_masks(cases, left_out, pattern, found) if pattern and cases.located else cases.located
     found.unreadable = {valid_text(id): valid_text(problem) for id, problem in found.unreadable.items()}
     found.passed_over = +found.passed_over
     if not located:
         raise UserError(next(iter(found.unreadable.values()), None) or _no_images(root, found))
-    sources = with_folder_labels(located, found.notes, patient_pattern, literal=version < 2 or target == FOLDER_TARGET)
+    literal = options.reader_version < 2 or options.target == FOLDER_TARGET
+    sources = with_folder_labels(located, found.notes, options.patient_pattern, literal)
     found.sources = sorted(_with_valid_names(sources), key=lambda source: source.id)
     return found
 
 
 def _no_images(root: Path, found: Scan) -> str:
     counts = ", ".join(f"{count} {reason}" for reason, count in sorted(found.passed_over.items()))
-    remedy = ", or pass --data.include '*' if the masks are images" if found.passed_over[MASKS] else ""
+    usable = [reason for reason in (MASKS, *PICTURES_BUT_NO_SCANS) if found.passed_over[reason]]
+    remedy = f", or pass --data.include '*' if the {usable[0]} are images" if usable else ""
     return f"{valid_text(str(root))} holds no images{f', only {counts}' if counts else ''}; check the path{remedy}."
 
 
 def _scan_folder(
-    root: Path, pattern: MaskPattern | None, selection: Selection, search: _Search, found: Scan
+    root: Path, pattern: MaskPattern | None, options: DataOptions, cache: Path | None, found: Scan
 ) -> tuple[list[Located], list[Path]]:
     """The sources, and the files that the selection leaves out."""
-    walk = Walk(root, selection, search.cache)
+    selection, version = Selection(options.include, options.exclude), options.reader_version
+    walk = Walk(root, selection, cache, () if options.modalities else LAYOUTS.values())
     found.passed_over, found.unreadable = walk.passed_over, walk.unreadable
     files, cases = walk.files, [File(place, case.path, "case") for place, case in walk.cases]
     if everything := files + walk.left_out + cases:
         selection.refuse_unused(root, valid_text(min(file.relative for file in everything)))
-    beside = beside_bids_scans(files, selection.include) if search.version > 1 else {}
+    beside = beside_bids_scans(files, selection.include) if version > 1 else {}
     found.passed_over.update(beside.values())
     files = [file for file in files if file not in beside]
     if pattern:
@@ -127,43 +105,34 @@ def _scan_folder(
         )
         files = [file for file in files if file.path not in named]
     if not selection.include:
-        masks = find_masks(files, cases, selection.exclude, search.version)
+        masks = find_masks(files, cases, selection.exclude, version)
         files = [file for file in files if file not in masks]
     found.passed_over[MASKS] += len(walk.files) - len(beside) - len(files)
-    located = walk.cases + _sources(files, search, found, forced=bool(selection.include))
-    return located, [file.path for file in walk.left_out]
+    dicom, no_scans = find_dicom([file for file in files if file.type == "dicom"], cache, version, selection.include)
+    found.passed_over += no_scans
+    others = [(file.place, _source(file)) for file in files if file.type != "dicom"]
+    return walk.cases + dicom + others, [file.path for file in walk.left_out]
 
 
-def _sources(files: list[File], search: _Search, found: Scan, forced: bool) -> list[Located]:
-    """With `forced`, the user has chosen these files, so any that holds a picture is a sample."""
-    dicom, passed_over = find_dicom(
-        [file for file in files if file.type == "dicom"], search.cache, search.version, forced
-    )
-    found.passed_over += passed_over
-    return dicom + [
-        (place, Source(file.relative, "volume" if kind in VOLUME_FORMATS else "picture", path, ((path,),)))
-        for file in files
-        for place, path, kind in [file]
-        if kind != "dicom"
-    ]
+def _source(file: File) -> Source:
+    kind: Literal["volume", "picture"] = "volume" if file.type in ("volume", *VOLUME_FORMATS) else "picture"
+    return Source(file.relative, kind, file.path, ((file.path,),))
 
 
-def _lone_file(path: Path, search: _Search, found: Scan) -> list[Located]:
+def _lone_file(path: Path, options: DataOptions) -> list[Located]:
     """The cases that it holds whole, or else the file as an image, with any other channels of its case."""
-    file = archive_of(path) or path
-    cases = [case for layout in LAYOUTS.values() for case in layout.find_cases(file.parent, (), [file.name], [])]
-    if whole := [case for case in cases if case.files == ((file,),) and path in (file, case.path)]:
-        return [((), case) for case in whole]
-    if file != path:
-        raise UserError(f"{file} has no image {path.relative_to(file)}. Name one such as {cases[0].id}.")
-    beside = (
-        [name for name in files_in(path.parent) if name.lower().endswith(IMAGE_SUFFIXES)] if search.modalities else []
-    )
-    files = [
-        File((), own, (own.is_file() and file_type(own)) or "raster")
-        for own in channel_files(path, search.modalities, beside)
-    ]
-    return _sources(files, search, found, forced=True)
+    whole = archive_of(path) or path
+    cases = [case for layout in LAYOUTS.values() for case in layout.find_cases(whole.parent, (), [whole.name], [])]
+    if own := [case for case in cases if case.files == ((whole,),) and path in (whole, case.path)]:
+        return [((), case) for case in own]
+    if whole != path:
+        raise UserError(f"{whole} has no image {path.relative_to(whole)}. Name one such as {cases[0].id}.")
+    located = []
+    for channel in channel_files(path, options.modalities):
+        file = File((), channel, (channel.is_file() and file_type(channel)) or "raster")
+        dicom = find_dicom([file], None, options.reader_version, ["*"])[0] if file.type == "dicom" else []
+        located += dicom or [((), _source(file))]  # Decoding says why one has no picture.
+    return located
 
 
 def _images_among(paths: list[Path]) -> list[Path]:

@@ -2,13 +2,14 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from medkin.data.layouts.folders import Folders, Located
+from medkin.data.layouts.folders import Folders, Located, valid_text
 from medkin.data.layouts.memo import remembered
+from medkin.data.layouts.selection import glob_expression
 from medkin.data.layouts.walk import OTHER, File
 from medkin.errors import UserError
 from medkin.io.dicom_tags import NO_PICTURE, Tags
@@ -35,14 +36,16 @@ class _Series(NamedTuple):
     left_out: dict[File, str]
 
 
-def find_dicom(files: list[File], cache: Path | None, version: int, forced: bool) -> tuple[list[Located], Counter[str]]:
+def find_dicom(
+    files: list[File], cache: Path | None, version: int, include: Sequence[str]
+) -> tuple[list[Located], Counter[str]]:
     """The sources among DICOM files, and how many files are passed over for each reason.
 
-    With `forced`, a file that has a picture counts even if it is no scan.
+    A pattern of `include` that matches no scan is meant for the other pictures that it matches, and they count.
     """
     located: list[Located] = []
     passed_over: Counter[str] = Counter()
-    for place, neighbours in groupby(_headers(files, cache, version, forced), lambda header: header.file.place):
+    for place, neighbours in groupby(_headers(files, cache, version, include), lambda header: header.file.place):
         headers = list(neighbours)
         stacks, left_out = _released_series(headers) if version == 1 else _series(headers, cache)
         stacked = set()
@@ -64,14 +67,20 @@ def find_dicom(files: list[File], cache: Path | None, version: int, forced: bool
     return located, passed_over
 
 
-def _headers(files: list[File], cache: Path | None, version: int, forced: bool) -> Iterator[_Header]:
+def _headers(files: list[File], cache: Path | None, version: int, include: Sequence[str]) -> Iterator[_Header]:
     if not files:
         return
     from medkin.io.dicom_header import read_tags  # Every scan imports this module, and few need pydicom.
 
-    for file, values in zip(files, remembered(cache, "headers", read_tags, [f.path for f in files]), strict=True):
-        tags = Tags(*map(sys.intern, values or ()))  # Slices share most of their values.
-        reason = None if forced and tags.not_a_scan != NO_PICTURE else tags.not_a_scan
+    read = remembered(cache, "headers", read_tags, [file.path for file in files])
+    every = [Tags(*map(sys.intern, values or ())) for values in read]  # Slices share most of their values.
+    chosen: set[int] = set()
+    for expression in map(glob_expression, include):
+        matched = [i for i, file in enumerate(files) if expression.match(valid_text(file.relative))]
+        if all(every[i].not_a_scan for i in matched):
+            chosen.update(i for i in matched if every[i].not_a_scan != NO_PICTURE)
+    for i, (file, tags) in enumerate(zip(files, every, strict=True)):
+        reason = None if i in chosen else tags.not_a_scan
         alone = not tags.SeriesInstanceUID or tags.is_multiframe or (version > 1 and (reason or tags.is_mosaic))
         yield _Header(file, tags, None if alone else tags.plane, reason)
 

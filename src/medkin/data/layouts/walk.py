@@ -3,13 +3,13 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from medkin.data.layouts.folders import Folders, is_hidden
-from medkin.data.layouts.layout import LAYOUTS
+from medkin.data.layouts.layout import Layout
 from medkin.data.layouts.mask_names import is_mask_file
 from medkin.data.layouts.memo import remembered
 from medkin.data.layouts.selection import Selection
@@ -40,7 +40,7 @@ class File(NamedTuple):
 
 
 def file_type(path: Path) -> str | None:
-    """`dicom`, `nifti`, another format, or None for a file that is no image."""
+    """`dicom`, `volume`, `raster`, another format, or None for a file that is no image."""
     if (kind := _named_type(path)) or path.suffix.lower() in _NEVER_IMAGES:
         return kind
     return _sniffed_type(path, *remembered(None, "formats", _format, [path]))
@@ -48,7 +48,7 @@ def file_type(path: Path) -> str | None:
 
 def _named_type(path: Path) -> str | None:
     name = path.name.lower()
-    for kind, suffixes in (("raster", RASTER_SUFFIXES), ("nifti", VOLUME_SUFFIXES), ("dicom", DICOM_SUFFIXES)):
+    for kind, suffixes in (("raster", RASTER_SUFFIXES), ("volume", VOLUME_SUFFIXES), ("dicom", DICOM_SUFFIXES)):
         if name.endswith(suffixes):
             return kind
     return None
@@ -81,8 +81,8 @@ class Walk:
         unreadable: One line for each folder or link that cannot be followed.
     """
 
-    def __init__(self, root: Path, selection: Selection, cache: Path | None = None) -> None:
-        self._root, self._selection = root, selection
+    def __init__(self, root: Path, selection: Selection, cache: Path | None, layouts: Collection[Layout]) -> None:
+        self._root, self._selection, self._layouts = root, selection, layouts
         self.files: list[File] = []
         self.left_out: list[File] = []
         self.cases: list[tuple[Folders, Source]] = []
@@ -99,7 +99,7 @@ class Walk:
         try:
             with reading(folder):
                 files, subfolders = self._entries(folder, place)
-                found = (layout.find_cases(folder, place, files, subfolders) for layout in LAYOUTS.values())
+                found = (layout.find_cases(folder, place, files, subfolders) for layout in self._layouts)
                 cases: list[Source] = next(filter(None, found), [])
         except UserError as error:
             self._cannot_read(place, str(error))

@@ -79,6 +79,7 @@ class Annotations:
         if strict and self._target.from_segmentation:  # A checkpoint's own target is checked where it meets the data.
             refuse_segmentation_masks(self.sources, self._target.task, options)
         self._columns("id_column", options.id_column or "")
+        self.labels_from_table, self.patients_from_table = self._target.from_table, bool(self._patients)
         self.mistyped = self._tables.mistyped(self._mask_sources)
         if several := [source.id for source in self.sources if len(source.masks) > 1]:
             self._notes.append(

@@ -41,6 +41,7 @@ class Target:
     task: Task
     values: dict[Any, str]
     from_segmentation: bool = False
+    from_table: bool = True
     unwanted: set[str] = field(default_factory=set)
 
 
@@ -124,7 +125,7 @@ class TargetReader:
             outcome = f"the {origin} give the labels" if values else "no item has a label"
             advice = target_advice(self._tables, self._options)
             self._notes.append(f"No table has a column called label, so {outcome}. {advice}")
-        return Target(task, values, from_segmentation=origin == "segmentations")
+        return Target(task, values, from_segmentation=origin == "segmentations", from_table=False)
 
     def _from_columns(self, name: str, columns: list[Column]) -> Target:
         renamed = list(map(self._renamed, columns))
