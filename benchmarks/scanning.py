@@ -20,6 +20,7 @@ from pydicom.data import get_testdata_file
 from scipy.spatial.transform import Rotation
 
 from medkin.data.layouts.scan import scan
+from medkin.data.options import DataOptions
 
 ROUNDS = 3
 # For the file of each number: its folder, its series, its slice, and its plane's angle.

@@ -58,7 +58,7 @@ def test_a_plain_name_is_the_patient_and_no_class(tree, path, patient):
     found = scan(tree([path]))
     assert (values(found, "patient"), values(found, "label")) == ({patient}, {None})
     assert (
-        f"Patients are read from the paths, unless a table or --data.patient_pattern gives others: 1 ({patient})."
+        f"Patients are read from the paths: 1 ({patient}). A table or --data.patient_pattern gives others."
         in found.notes
     )
 
