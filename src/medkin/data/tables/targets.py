@@ -1,8 +1,8 @@
 """What is predicted, and its value for each source or slice."""
 
 import re
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -10,7 +10,8 @@ from medkin.console import listing
 from medkin.data.layouts.folder_labels import FOLDER_TARGET
 from medkin.data.layouts.layout import layouts_of
 from medkin.data.options import DataOptions
-from medkin.data.tables.cells import class_key, is_missing, numeric_cells, read_number, short_number, usual_spellings
+from medkin.data.tables.cells import class_key, is_missing, numeric_cells, read_number, short_number
+from medkin.data.tables.classes import ClassChooser, Target, choice
 from medkin.data.tables.column import Column, Values, read_values
 from medkin.data.tables.label_map import LabelMap
 from medkin.data.tables.several_labels import bar_parts, blank_notes, comma_lists, is_one_hot, read_flags, read_lists
@@ -21,28 +22,12 @@ from medkin.errors import UserError
 from medkin.io.source import Source
 from medkin.tasks import Task, task_class
 from medkin.tasks.multiclass import MultiClass
-from medkin.tasks.multilabel import BAR, NAME_RULE, NONE, MultiLabel, is_label_name, join_labels, split_labels
+from medkin.tasks.multilabel import BAR, NAME_RULE, NONE, MultiLabel, is_label_name, split_labels
 from medkin.tasks.regression import Regression
 
 SURVIVAL = "survival"
 CENSORED = re.compile(r"alive|censored|^>|\+$", re.IGNORECASE)
 MANY_VALUES = 10
-
-
-@dataclass
-class Target:
-    """The thing to predict.
-
-    Attributes:
-        values: The labels or numbers as text, by `Address` or, if `from_segmentation`, by the reader's own label.
-        unwanted: The classes whose items `--data.classes` leaves out.
-    """
-
-    task: Task
-    values: dict[Any, str]
-    from_segmentation: bool = False
-    from_table: bool = True
-    unwanted: set[str] = field(default_factory=set)
 
 
 class TargetReader:
@@ -69,12 +54,13 @@ class TargetReader:
             target = self._from_name(names[0] if names else "", sources, strict, on_doubt)
         if strict and (unused := self._label_map.unused()):
             raise UserError(
-                f"--data.label_map: no label is {listing(map(repr, unused))}. {_choice(self._label_map.seen - {''})}."
+                f"--data.label_map: no label is {listing(map(repr, unused))}. {choice(self._label_map.seen - {''})}."
             )
+        chooser = ClassChooser(self._options.classes, self._label_map, self._notes, self._report_missing)
         if isinstance(target.task, MultiLabel):
-            return self._with_chosen_labels(target)
+            return chooser.with_chosen_labels(target)
         if target.task.column == "label":
-            return self._with_chosen_classes(target)
+            return chooser.with_chosen_classes(target)
         if self._options.classes:
             name = target.task.target
             raise UserError(f"{name} is a number. Drop --data.classes, or set --data.task classification.")
@@ -227,35 +213,6 @@ class TargetReader:
                         "multilabel, or keep single classes with --data.classes."
                     )
 
-    def _with_chosen_classes(self, target: Target) -> Target:
-        """With one spelling for each class."""
-        usual = usual_spellings(target.values.values(), "Labels", self._notes, class_key, self._label_map.new_names)
-        values, labels = {key: usual[label] for key, label in target.values.items()}, set(usual.values())
-        return replace(target, values=values, unwanted=labels - set(self._chosen(labels)))
-
-    def _with_chosen_labels(self, target: Target) -> Target:
-        """With one spelling for each label, and no value for an item of which nothing is known."""
-        parts = {text: split_labels(text) for text in set(target.values.values())}
-        usual = {name: name for name in target.task.classes}
-        if not usual:
-            names = (name for text in target.values.values() for side in parts[text] for name in side)
-            usual = usual_spellings(names, "Labels", self._notes, class_key, self._label_map.new_names)
-        classes = self._chosen(target.task.classes or sorted(set(usual.values())))
-        texts = {}
-        for text, sides in parts.items():
-            present, unknown = ({usual[name] for name in side}.intersection(classes) for side in sides)
-            if not classes or len(unknown - present) < len(classes):
-                texts[text] = join_labels(present, unknown - present)
-        values = {key: texts[text] for key, text in target.values.items() if text in texts}
-        return replace(target, task=replace(target.task, classes=classes), values=values)
-
-    def _chosen(self, labels: Collection[str]) -> tuple[str, ...]:
-        """Those of `--data.classes` as the data spells them, or else all."""
-        known, wanted = {class_key(label): label for label in labels}, self._options.classes or labels
-        if absent := [name for name in wanted if class_key(name) not in known]:
-            self._report_missing(f"--data.classes: no item has the class {listing(absent)}. {_choice(labels)}.")
-        return tuple(dict.fromkeys(name if name in labels else known.get(class_key(name), name) for name in wanted))
-
 
 def _is_list(label: str) -> bool:
     return BAR in label or label == NONE
@@ -271,7 +228,3 @@ def _is_quantity(name: str, columns: list[Column]) -> bool:
         return many or seldom_repeated
     # Whole numbers under `label` are usually the codes of classes, however many there are.
     return many and (seldom_repeated or normalise_header(name) != "label")
-
-
-def _choice(labels: Collection[str]) -> str:
-    return f"Choose from {listing(sorted(labels), 20)}" if labels else "Give labels by folder or by table"
