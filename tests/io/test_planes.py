@@ -158,6 +158,12 @@ def test_a_long_fourth_axis_is_phases(tmp_path, write_nifti, moving):
     np.testing.assert_array_equal(decoded.mask[:, 0], np.concatenate(masks))
 
 
+def test_phases_share_one_scale(tmp_path, write_nifti):
+    phases = np.stack([VOLUME.astype(np.int16) * n for n in range(1, 10)])
+    write_nifti(tmp_path / "a.nii", phases)
+    np.testing.assert_allclose(read(tmp_path).pixels[:, 0], np.concatenate(phases) / phases.max(), 1e-6)
+
+
 SAMPLES = Path(nibabel.__file__).parent / "tests/data"
 REFUSED = {"row_major.dconn.nii": "CIFTI"}
 
@@ -173,7 +179,7 @@ def test_nibabels_samples_load_as_simpleitk_or_nibabel_shows_them(path):
     if volumes.shape[0] == 1 and np.isfinite(volumes).all():
         oriented = sitk.GetArrayFromImage(sitk.DICOMOrient(sitk.ReadImage(path), "LPS"))
         np.testing.assert_allclose(oriented, volumes[0], 1e-5)
-    low, high = (end(volumes, (1, 2, 3), keepdims=True) for end in (np.nanmin, np.nanmax))
+    low, high = (end(volumes, (1, 2, 3) if decoded.channels else None, keepdims=True) for end in (np.nanmin, np.nanmax))
     unit = np.nan_to_num((volumes - low) / (high - low))
     slices = unit.swapaxes(0, 1) if decoded.channels else np.concatenate(unit)[:, None]
     shown = torch.nn.functional.interpolate(

@@ -91,7 +91,8 @@ def test_a_crop_with_no_air_takes_its_data_sets_scale_and_mri_does_not(tmp_path,
     crop = write_nifti(root / "crop.nii", chest().clip(-100))
     write_nifti(root / "mri.nii", chest().clip(0))
     assert tissues(root)[0]["crop.nii"][0, 2] == pytest.approx(140 / 800, abs=1e-4)
-    assert tissues(root, hounsfield=True)[0]["crop.nii"][0, 2] == pytest.approx(ONE_SCALE[2], abs=1e-4)
+    forced = tissues(root, hounsfield=True)[0]
+    assert [float(own[0, 2]) for own in forced.values()] == pytest.approx([ONE_SCALE[2]] * 2, abs=1e-4)
     for n in range(4):
         write_nifti(root / f"{n}.nii", chest(n + 1))
     found, catalogue = tissues(root)
@@ -109,11 +110,22 @@ def test_a_crop_with_no_air_takes_its_data_sets_scale_and_mri_does_not(tmp_path,
     np.testing.assert_array_equal(together.iloc[:, 3:], alone.iloc[:, 3:])
 
 
+def test_a_model_that_met_no_ct_reads_ct_as_it_read_its_own(tmp_path, write_nifti, write_series):
+    for n in range(5):
+        crop = write_nifti(tmp_path / f"crops/{n}.nii", chest(n).clip(-100))
+    write_series(tmp_path / "dicom", chest(4).clip(-100), Modality="CT")
+    assert any("--data.hounsfield true" in note for note in tissues(crop.parent)[1].notes)
+    options = {"data.root": crop.parent, "data.size": 16}
+    index = export(tmp_path / "index", config="rdbsm_colour_texture.yaml", options=options)
+    model = load_model(tmp_path / "index/model.ckpt", device="cpu")
+    torch.testing.assert_close(model.embed(tmp_path / "dicom"), index.embeddings[-3:])
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_only_ct_is_sure_to_be_in_hounsfield_units(seed):
     random, shape = np.random.default_rng(seed), (8, 48, 48, 1)
     body = random.random(shape) < random.uniform(0.05, 0.95)
-    ct = np.where(body, random.normal(20, 80, shape), random.normal(-1000, 20, shape))
+    ct = np.where(body, random.normal(20, 80, shape), random.normal(-1000, 12 * seed, shape))
     ct[:, :9, :9] = random.choice([-1024, -1500, -2000, -3024])
     assert judge_units(Stored(ct.astype(np.int16), None)) == Units.HOUNSFIELD
     signed = [random.uniform(-4096, 4096, shape), random.normal(0, random.uniform(50, 2000), shape)]
@@ -135,7 +147,7 @@ def test_a_cases_window_is_for_its_ct_alone(tmp_path, write_nifti):
 def test_a_model_keeps_its_windows_as_channels(tmp_path, write_nifti, quick, cli):
     for n in range(8):
         path = write_nifti(tmp_path / f"data/{'ab'[n % 2]}/{n}.nii", np.roll(chest(n), n, 1))
-    options = quick | {"data.root": tmp_path / "data", "data.window": "[lung, brain, [400, 1800]]"}
+    options = quick | {"data.root": tmp_path / "data", "data.window": ["lung", "brain", [400, 1800]]}
     best = fit("denception_oct.yaml", options) / "best.ckpt"
     model, index = load_model(best, device="cpu"), export(tmp_path / "index", best)
     assert model.recipe.channels == ("lung", "brain", "400/1800")

@@ -7,8 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from medkin.console import say
-from medkin.data.cache.scales import DEEPER, NO_WINDOW
+from medkin.data.cache.scales import DEEPER, NO_WINDOW, OFF_SCALE
 from medkin.data.catalogue import PASSED_OVER
+from medkin.data.layouts.series import LONE_SLICE
 from medkin.data.queries import Paths
 from medkin.devices import devices_line
 from medkin.errors import UserError
@@ -72,7 +73,7 @@ def search(
     if sheet_file:
         sheet_file.write(partial(save_sheet, search_sheet(opened, queries, outputs, hits, by, gradcam)))
     for line in queries.notes:
-        if line.startswith((PASSED_OVER, DEEPER, NO_WINDOW)):
+        if line.startswith((PASSED_OVER, DEEPER, NO_WINDOW, OFF_SCALE, LONE_SLICE)):
             say(line)
     say_hits(hits, output)
     if opened.header["synthetic"]:

@@ -105,7 +105,9 @@ def read_value(key: str, value: Any) -> Any:
         return None if value in (None, "null") else str(value)
     try:
         if key.rstrip("+") in TEXT_LISTS:
-            texts = [yaml.load(v, yaml.BaseLoader) if str(v).startswith("[") else v for v in as_list(value)]
+            texts = [
+                yaml.load(v, yaml.BaseLoader) if isinstance(v, str) and v[:1] == "[" else v for v in as_list(value)
+            ]
             return [str(text) for part in texts for text in as_list(part) if text != "null"]
         if key == "data.label_map":
             return read_label_map(yaml.load(value, yaml.BaseLoader) if isinstance(value, str) else value)

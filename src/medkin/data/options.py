@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from medkin.errors import UserError
-from medkin.io.source import READER_VERSION, Intensity, PlaneName, Rules
+from medkin.io.source import READER_VERSION, Hounsfield, Intensity, PlaneName, Rules
 from medkin.io.windows import read_windows
 from medkin.tasks import task_class
 
@@ -49,8 +49,8 @@ class DataOptions:
             data set. 0 judges each file alone.
         window: A centre and a width, as in '[40, 400]', or a name such as lung. Several windows are channels. By
             default all CT has one scale. header gives each file its own.
-        hounsfield: Whether a file that may be CT, but shows no air and has no header to say so, is in Hounsfield units.
-            By default it is where another file of the data set plainly is.
+        hounsfield: Which files are put on CT's scale. likely takes those that are or may be CT, true every grey file of
+            over 8 bits unless its header says otherwise, and false none. By default, likely if any file plainly is CT.
         plane: In which volumes are cut: acquired, axial, coronal or sagittal. By default, the plane of the finest
             pixels, and axial where they tie.
         reader_version: The version of the rules that turn files into pictures. A checkpoint keeps its own.
@@ -88,7 +88,7 @@ class DataOptions:
     intensity: Intensity = "viewer"
     bit_depth: int | None = None
     window: list[str] = field(default_factory=list)
-    hounsfield: bool | None = None
+    hounsfield: Hounsfield = None
     plane: PlaneName | None = None
     reader_version: int = READER_VERSION
     denoise: float = 0.0

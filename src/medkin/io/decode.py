@@ -54,8 +54,12 @@ def decode(source: Source, rules: Rules = DEFAULT_RULES) -> Decoded:
         stacks, names, format = _stacks(source, rules)
         if names and len(rules.window) > 1:
             raise UserError("it has channels of its own, so windows cannot be its channels; give one --data.window")
+        phases = len(stacks) if format in VOLUME_FORMATS and not names else 1
+        if phases > 1:  # They share one scale, or a contrast agent's rise would be lost.
+            stacks = [replace(stacks[0], values=np.concatenate([stored.values for stored in stacks]))]
         parts = scaled(stacks, rules, are_channels=bool(names))
-        stacks, windowed = [part.stored for part in parts], any(part.windowed for part in parts)
+        stacks = [replace(part.stored, values=one) for part in parts for one in np.split(part.stored.values, phases)]
+        windowed = any(part.windowed for part in parts)
         return replace(
             as_items([_as_channels(stacks, names)] if names else stacks, format, source.masks, rules),
             depth=max((stored.depth for stored in stacks if stored.depth), default=None),

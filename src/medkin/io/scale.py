@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from medkin.io.intensity import Stored, at_depth, to_unit
-from medkin.io.source import Rules, Units
+from medkin.io.source import Hounsfield, Rules, Units
 from medkin.io.windows import CT_SCALE, HEADER, WINDOWS, centre_and_width, judge_units, takes_window, windowed
 
 
@@ -27,7 +27,15 @@ def scaled(stacks: list[Stored], rules: Rules, are_channels: bool = False) -> li
     units = list(map(judge_units, stacks))
     if are_channels and Units.HOUNSFIELD in units:  # Another CT of the same place would show air too.
         units = [own if own == Units.HOUNSFIELD else Units.OTHER for own in units]
+    if rules.hounsfield is True and not are_channels:
+        denied = (stored.hounsfield is False or not takes_window(stored) for stored in stacks)
+        units = [own if no else Units.HOUNSFIELD for own, no in zip(units, denied, strict=True)]
     return [_scaled(stored, own, rules, not are_channels) for stored, own in zip(stacks, units, strict=True)]
+
+
+def takes_ct_scale(units: int, hounsfield: Hounsfield) -> bool:
+    """With None, each file is judged alone."""
+    return units == Units.HOUNSFIELD if hounsfield is None else bool(hounsfield and units)
 
 
 def _scaled(stored: Stored, units: Units, rules: Rules, alone: bool) -> Scaled:
@@ -36,7 +44,7 @@ def _scaled(stored: Stored, units: Units, rules: Rules, alone: bool) -> Scaled:
         whole = bool(units) or stored.values.dtype.kind != "f"
         each = [to_unit(windowed(stored, (centre_and_width(window),), whole), "viewer") for window in rules.window]
         return Scaled(replace(stored, values=np.concatenate(each, -1) if each[1:] else each[0]), units, True)
-    if units == Units.HOUNSFIELD or (units and rules.hounsfield):
+    if takes_ct_scale(units, rules.hounsfield):
         return Scaled(_in_unit_range(windowed(stored, CT_SCALE, True), rules), units)
     return Scaled(_as_a_viewer(stored, rules), units)
 

@@ -13,6 +13,7 @@ from medkin.io.channels import Channels
 
 Intensity = Literal["viewer", "minmax"]
 PlaneName = Literal["acquired", "axial", "coronal", "sagittal"]
+Hounsfield = bool | Literal["likely"] | None
 # Millimetres between columns, rows and, in a volume, slices.
 Spacing = tuple[float, ...]
 # Raise this when the same file would become other pictures, and keep the old rule for the checkpoints that knew it.
@@ -24,7 +25,7 @@ class Rules(NamedTuple):
 
     intensity: Intensity = "viewer"
     bit_depth: int | None = 0
-    hounsfield: bool | None = False
+    hounsfield: Hounsfield = None
     window: Sequence[str] = ()
     plane: PlaneName | None = None
     reader_version: int = READER_VERSION

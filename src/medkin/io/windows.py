@@ -77,9 +77,10 @@ def judge_units(stored: Stored) -> Units:
     # Scanners fill what lies outside the field of view with one value, which may be far below air's.
     low = sample.min()
     inside = sample[sample > low] if low < -1100 else sample
-    edges = (-1900, -1100, -900, -200, 200, 3100, np.inf)
-    below, air, _, tissue, bone, beyond = np.histogram(inside, edges)[0] / max(1, inside.size)
-    if min(air, tissue) > 0.005 and below < air / 10 and beyond < 0.02 and bone < air + tissue:
+    edges = (-1900, -1300, -1100, -900, -600, -400, -200, 200, 3100, np.inf)
+    below, _, air, _, between, _, tissue, bone, beyond = np.histogram(inside, edges)[0] / max(1, inside.size)
+    is_peak = air > max(10 * below, between)
+    if min(air, tissue) > 0.005 and is_peak and beyond < 0.02 and bone < air + tissue:
         return Units.HOUNSFIELD
     # A crop may hold no air. MRI and PET have a background of 0, and standardised values span little.
     no_background = abs(low) > 20 and np.mean(sample == 0) < 0.1

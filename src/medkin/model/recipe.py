@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from medkin.io.channels import Channels
-from medkin.io.source import Intensity, PlaneName
+from medkin.io.source import Hounsfield, Intensity, PlaneName
 from medkin.retrieval import Ranking
 from medkin.tasks import Task
 
@@ -19,7 +19,7 @@ class Preprocessing(NamedTuple):
     bias_correction: bool
     bit_depth: int | None
     window: list[str]
-    hounsfield: bool | None
+    hounsfield: Hounsfield
     plane: PlaneName | None
     reader_version: int
 

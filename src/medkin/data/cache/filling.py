@@ -102,7 +102,7 @@ class Reader:
         store = Store(cache, "images", preprocessing(self.options), caveat)
 
         def fill(chosen: Sequence[int], rules: Rules) -> Iterator[Filled | None]:
-            shared = rules != own_scale(self.options)
+            shared = rules.bit_depth != 0 or rules.hounsfield is not None
             keys = [digest(own_keys[i], rules) if shared else own_keys[i] for i in chosen]
             entries = store.fill(
                 keys,

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from medkin.console import listing
 from medkin.data.options import DataOptions
 from medkin.io.intensity import bits_for
-from medkin.io.source import Decoded, Depth, Rules, Source, Units
+from medkin.io.scale import takes_ct_scale
+from medkin.io.source import Decoded, Depth, Hounsfield, Rules, Source, Units
 from medkin.io.windows import HEADER, WINDOWS, centre_and_width
 
-DEEPER, NO_WINDOW = "Deeper than ", "--data.window does not apply to "
+DEEPER, NO_WINDOW, OFF_SCALE = "Deeper than ", "--data.window does not apply to ", "CT that is not on CT's scale"
 
 
 class Scale(NamedTuple):
@@ -36,33 +37,48 @@ class SharedScale(NamedTuple):
 
 def own_scale(options: DataOptions) -> Rules:
     """The rules that judge each file alone. It is first read so, which gives it the same digest in any data set."""
-    return options.rules._replace(bit_depth=0, hounsfield=False)
+    return options.rules._replace(bit_depth=0, hounsfield=options.hounsfield is True or None)
 
 
 def share_scale(sources: Sequence[Source], scales: Sequence[Scale | None], options: DataOptions) -> SharedScale:
     """`scales` are from `own_scale`, and None for a source that cannot be read."""
     known = {i: scale for i, scale in enumerate(scales) if scale}
     depths = {i: Depth(*scale.depth) for i, scale in known.items() if scale.depth}
-    plain = {i: scale for i, scale in known.items() if not scale.windowed}
-    sure = [i for i, scale in plain.items() if Units.HOUNSFIELD in scale.units]
-    doubtful = [i for i, scale in plain.items() if Units.MAYBE_HOUNSFIELD in scale.units]
-    hounsfield = bool(sure) if options.hounsfield is None else options.hounsfield
-    joining = doubtful if hounsfield else []
-    bits, redo, notes = _share_depth(sources, depths, options.bit_depth)
-    if count := len({*sure, *joining}):
-        notes.append(
-            f"{count:,} scans are in Hounsfield units, and share one scale from air to bone. --data.window chooses "
-            f"another, such as lung or brain, and --data.window {HEADER} gives each its own."
-        )
-    if joining:
-        notes.append(
-            f"Taken for CT, though they show no air: {listing((sources[i].id for i in joining), 3)}. If they are not, "
-            "fit with --data.hounsfield false."
-        )
+    units = {i: scale.units for i, scale in known.items() if not scale.windowed}
+    bits, deeper, notes = _share_depth(sources, depths, options.bit_depth)
+    hounsfield, changed, more = _share_units(sources, units, options.hounsfield)
     if options.window and HEADER not in options.window:
-        notes += _window_notes(sources, known, options.window)
+        more += _window_notes(sources, known, options.window)
     settled = replace(options, bit_depth=bits, hounsfield=hounsfield)
-    return SharedScale(settled, sorted({*redo, *joining}), notes, len(plain) < len(known))
+    return SharedScale(settled, sorted({*deeper, *changed}), notes + more, len(units) < len(known))
+
+
+def _share_units(
+    sources: Sequence[Source], units: dict[int, Sequence[int]], given: Hounsfield
+) -> tuple[Hounsfield, list[int], list[str]]:
+    """Where one file plainly is CT, those that may be are too."""
+    sure, doubtful = (
+        [sources[i].id for i, own in units.items() if kind in own]
+        for kind in (Units.HOUNSFIELD, Units.MAYBE_HOUNSFIELD)
+    )
+    hounsfield: Hounsfield = ("likely" if sure else False) if given is None else given
+    notes = []
+    if hounsfield and (sure or doubtful):
+        notes.append(
+            f"{len({*sure, *doubtful}):,} scans are in Hounsfield units, and share one scale from air to bone. "
+            f"--data.window chooses another, such as lung or brain, and --data.window {HEADER} gives each its own."
+        )
+    if doubtful and hounsfield == "likely":
+        notes.append(f"Taken for CT, though they show no air: {len(doubtful):,} ({listing(doubtful, 3)}).")
+    if sure and not hounsfield:
+        notes.append(f"{OFF_SCALE}, as the model met none or --data.hounsfield is false: {listing(sure, 3)}.")
+    if given is None and not hounsfield and 2 * len(doubtful) > len(units):
+        notes.append("These files may be crops of CT. If so, --data.hounsfield true puts them all on one scale.")
+    first = hounsfield is True or None
+    changed = [
+        i for i, own in units.items() if any(takes_ct_scale(u, first) != takes_ct_scale(u, hounsfield) for u in own)
+    ]
+    return hounsfield, changed, notes
 
 
 def _share_depth(

@@ -1,5 +1,6 @@
 """Files that differ only in their endings, as the channels of one case."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,7 +8,6 @@ from functools import cache
 from pathlib import Path
 
 from medkin.data.layouts.folders import Folders, Located
-from medkin.data.layouts.mask_pattern import files_in
 from medkin.data.layouts.nnunet import channel_endings, listed_channels
 from medkin.errors import UserError
 from medkin.io.channels import Channels, numbered
@@ -88,12 +88,11 @@ def join_channels(located: list[Located], given: Sequence[str]) -> Cases:
 
 
 def channel_files(path: Path, given: Sequence[str]) -> list[Path]:
-    """The file, and those beside it that are other channels of its case."""
+    """The file or the series' folder, and those beside it that are other channels of its case."""
     if not given or not (own := (endings := Endings(given)).split(path.name)):
         return [path]
-    beside = (
-        name for name in files_in(path.parent) if name.startswith(own[0]) and name.lower().endswith(IMAGE_SUFFIXES)
-    )
+    names = next(os.walk(path.parent))[1 if path.is_dir() else 2]
+    beside = sorted(name for name in names if path.is_dir() or name.lower().endswith(IMAGE_SUFFIXES))
     others = (name for name in beside if (other := endings.split(name)) and other[0] == own[0] and other != own)
     return [path, *map(path.with_name, others)]
 
