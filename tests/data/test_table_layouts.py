@@ -236,7 +236,17 @@ def test_lesions_stand_in_and_other_identifiers_are_offered(read):
     assert result.patients == list("11223344")
     assert "4 groups of lesion_id stand in, as with --data.patient_column lesion_id" in result.notes
     assert "case_id puts 8 files in 3 groups" in result.notes and result.notes.count("--data.patient_column") == 2
-    assert read([picture(name, patient=name) for name in FILES], table).patients == FILES
+    assert read([picture(name, patient=name, aliases=("1.2.3",)) for name in FILES], table).patients == FILES
+
+
+def test_a_lesion_ties_the_patients_that_paths_give(read):
+    sources = [picture(name, patient=patient) for name, patient in zip(FILES, "abbcdefg", strict=True)]
+    result = read(sources, table_of(lesion_id="11223345"))
+    assert result.patients == list("aaaaddfg") and "lesion_id ties their files into 4 groups" in result.notes
+    counted = [picture(name, patient=patient) for name, patient in zip(FILES, "aaabbccd", strict=True)]
+    assert read(counted, table_of(lesion_id="12312131")).patients == list("aaabbccd")
+    assert "--data.patient_column case_id" in read(sources, table_of(case_id="11112233")).notes
+    assert "--data.patient_column" not in read(sources, table_of(case_id="12234567")).notes
 
 
 def test_folders_that_rows_name_stand_in_for_patients_unless_they_are_the_classes(read):
@@ -326,3 +336,75 @@ def test_a_layout_may_give_several_labels(read, monkeypatch):
     with pytest.raises(UserError, match="takes one value an item"):
         read(sources, task="classification")
     assert read(in_folders(["a|b/1.png", "c/2.png"])).task.kind == "classification"
+
+
+def of_patients(path, parts):
+    return [picture(path.format(p=p, part=part), patient=f"p{p}") for p in range(4) for part in parts]
+
+
+@pytest.mark.parametrize("mixed", [0, 1])
+@pytest.mark.parametrize(
+    ("header", "path", "parts", "cells"),
+    [
+        ("eye", "p{p}/{part}/1.png", ("OD", "OS"), None),
+        ("laterality", "p{p}_{part}.png", ("left", "right"), ("Left", "Right")),
+        ("study_id", "p{p}/p{p}_{part}_t2w.png", ("1000000", "1000001"), None),
+        ("StudyDate", "p{p}/{part}/1.png", ("20190304", "20210607"), ("2019-03-04", "2021-06-07")),
+        ("visit", "p{p}_{part}.png", ("v1", "v2"), ("1", "2")),
+        ("visit", "p{p}/{part}/1.png", ("1", "2"), None),
+    ],
+)
+def test_a_row_about_one_eye_or_study_leaves_the_other_alone(read, header, path, parts, cells, mixed):
+    chosen = [p // 2 * mixed for p in range(4)]
+    table = csv(("patient", header, "label"), *((f"p{p}", (cells or parts)[chosen[p]], "ab"[p % 2]) for p in range(4)))
+    result = read(of_patients(path, parts), table)
+    assert result.labels == ["ab"[p % 2] if n == chosen[p] else None for p in range(4) for n in range(2)]
+    assert f"match on patient and {header}" in result.notes
+    assert read(of_patients(path, parts), table, id_column="patient").labels == list("aabbaabb")
+
+
+def test_an_eye_that_is_missing_matches_nothing_and_both_are_both(read):
+    table = "patient,eye,label\np0,left,a\np1,both,b\np2,,a\np3,left,b\n"
+    sources = of_patients("p{p}_{part}.png", ("left", "right"))
+    assert read(sources[:6] + sources[7:], table).labels == ["a", None, "b", "b", "a", "a", None]
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "options"),
+    [
+        ("diagnosis", "left", {}),
+        ("handedness", "left", {}),
+        ("side", "left", {"columns": ["side"]}),
+        ("case_side", "left", {"target": "case_side"}),
+        ("eye", "left", {"reader_version": 1}),
+        ("site_id", "1", {}),
+        ("one,other", "left,right", {}),
+    ],
+)
+def test_a_row_about_the_patient_stays_whole(read, header, cell, options):
+    table = csv(("patient", header, "label"), *((f"p{p}", cell, "a") for p in range(4)))
+    assert None not in read(of_patients("p{p}_{part}.png", ("left_1", "right_2")), table, **options).labels
+
+
+@pytest.mark.parametrize("id_column", [None, "study_id"])
+def test_studies_in_file_names_have_their_own_labels(read, id_column):
+    rows = [(10000 + n // 2, 1000000 + n, "ab"[n % 2]) for n in range(8)]
+    names = [f"{patient}/{patient}_{study}_t2w.png" for patient, study, _ in rows]
+    result = read(names, csv(("patient_id", "study_id", "label"), *rows[:7]), id_column=id_column)
+    assert result.labels == [*"abababa", None]
+    assert result.patients[:7] == [name[:5] for name in names[:7]] and (id_column or result.patients[7] == "10003")
+
+
+def test_a_list_with_no_header_is_offered_its_label_and_its_patients(read):
+    rows = [(n // 2 + 5, f"img-{n}.png", ("no", "yes")[n // 2 % 2], "xyz"[n % 3]) for n in range(12)]
+    names = [f"{'ab'[n % 2]}/img-{n}.png" for n in range(12)]
+    with pytest.raises(UserError, match=r"--data\.target column3"):
+        read(names, csv(*rows))
+    assert "--data.patient_column column1" in read(names, csv(*rows), target="column3").notes
+
+
+def test_a_table_of_patients_is_pointed_to_the_pattern(read):
+    arguments = ["IXI002-T1.png", "IXI012-T1.png"], "IXI_ID,label\n2,a\n12,b\n"
+    with pytest.raises(UserError, match=r"--data\.patient_pattern lets the table join"):
+        read(*arguments)
+    assert read(*arguments, patient_pattern=r"IXI0*(\d+)").labels == ["a", "b"]

@@ -63,6 +63,7 @@ class Source:
         layout: The name of the layout that found a case.
         reader: What decodes it, where its channels need more than to be stacked.
         member: Its array's name and its row there, where one file holds many sources.
+        slice_uids: The SOPInstanceUID of each of a series' files.
     """
 
     id: str
@@ -79,6 +80,7 @@ class Source:
     layout: str | None = None
     reader: Callable[["Source", Rules], "Decoded"] | None = None
     member: tuple[str, int] | None = None
+    slice_uids: tuple[str, ...] = ()
 
     @property
     def all_files(self) -> list[Path]:

@@ -3,9 +3,12 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from medkin.data.layouts.folders import Folders, Located, valid_text
 from medkin.data.layouts.memo import remembered
@@ -16,6 +19,7 @@ from medkin.io.dicom_tags import NO_PICTURE, Tags
 from medkin.io.phases import find_stacks, grouped
 from medkin.io.planes import Plane, parallel_groups, stack
 from medkin.io.source import READER_VERSION, Source
+from medkin.io.volume import PLANES, Volume
 
 REPEATS = "repeated slices"
 
@@ -53,7 +57,8 @@ def find_dicom(
             if not all(header.passed_over for header in slices):
                 # A folder's only series takes the folder's name.
                 parts = (*place, name) if len(stacks) > 1 else place or (slices[0].file.path.parent.name,)
-                located.append((place, _source(parts, "series", slices)))
+                uids = tuple(header.tags.SOPInstanceUID for header in slices) if version > 1 else ()
+                located.append((place, replace(_source(parts, "series", slices), slice_uids=uids)))
                 stacked |= {header.file.path for header in slices}
         for header in headers:
             if header.file.path in stacked:
@@ -65,6 +70,20 @@ def find_dicom(
                 parts = (*place, header.file.path.name)
                 located.append((place, _source(parts, "volume" if several else "picture", [header])))
     return located, passed_over
+
+
+def slice_numbers(series: Source) -> tuple[str, range]:
+    """The plane of a series' files, and the number of each one's item where it is cut in that plane."""
+    from medkin.io.dicom_header import read_tags
+
+    files = series.files[0]
+    ends = stack([read_tags(file).plane for file in (files[0], files[-1])], fill=False)
+    if ends is None:
+        raise UserError(f"The first and last slices of {series.id} do not stack. Give the table one row a series.")
+    volume = Volume(np.empty(0), ends.affine)
+    plane = volume.plane("acquired")
+    is_forward = (volume.axes[2] == PLANES[plane][2]) == (ends.order[0] == 0)
+    return plane, range(len(files))[:: 1 if is_forward else -1]
 
 
 def _headers(files: list[File], cache: Path | None, version: int, include: Sequence[str]) -> Iterator[_Header]:

@@ -67,7 +67,8 @@ class Annotations:
         self._target = reader.read(sources, strict, on_doubt or ("refuse" if strict else "keep"))
         named = self._columns("patient_column", *self._tables.patient_headers)
         classes = len(set(self._target.values.values())) if self._target.task.column == "label" else 0
-        found = TablePatients(named, self._tables.every_column(), options, self._file_patients, classes)
+        stated = options.patient_pattern or any(one.patient and (one.aliases or one.layout) for one in sources)
+        found = TablePatients(named, self._tables.every_column(), options, self._file_patients, classes, not stated)
         self._patient_columns = found.columns
         self._notes += found.notes
         usual = usual_spellings(found.values.values(), "Patient ids", self._notes)
@@ -91,6 +92,8 @@ class Annotations:
         """Annotate `items`, which has the columns `id`, `source` and `source_label`."""
         target, task = self._target, self._target.task
         items = items.reset_index(drop=True)
+        if "plane" in items:
+            self._tables.refuse_other_planes(dict(zip(items["source"], items["plane"], strict=True)))
         addresses: list[Address] = [
             (source, None if name == self.sources[source].id else int(name.rpartition("/")[2]))
             for name, source in zip(items["id"].tolist(), items["source"].tolist(), strict=True)

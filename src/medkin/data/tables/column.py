@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 from medkin.console import listing
@@ -26,6 +26,11 @@ class Joined:
     key: int | None
     matches: list[Match | None]
     finer: tuple[int, ...] = ()
+    key_matches: list[Match | None] = field(default_factory=list)
+
+    def matches_of(self, position: int) -> list[Match | None]:
+        """What a column's cells describe. A patient's name holds for all their images, though the row is about one."""
+        return self.key_matches if position == self.key and self.finer else self.matches
 
     @property
     def unmatched(self) -> int:
@@ -110,7 +115,7 @@ def read_values(
     for column in columns:
         read_once = cache(lambda cell, table=column.joined.table: read(cell, table))
         done = set()  # A patient's rows may be as many as their files, and must not each visit them all.
-        for row, (cell, match) in enumerate(zip(column.cells, column.joined.matches, strict=True)):
+        for row, (cell, match) in enumerate(zip(column.cells, column.joined.matches_of(column.position), strict=True)):
             if not match or not (cell or blanks) or (match.shared and (id(match), cell) in done):
                 continue
             if match.shared:

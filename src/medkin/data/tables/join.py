@@ -1,13 +1,14 @@
 """Which sources each table's rows describe."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from medkin.data.tables.column import Joined
-from medkin.data.tables.finest import narrowed
+from medkin.data.tables.finest import confined, confining, may_confine, narrowed
 from medkin.data.tables.key_column import Candidate, choose_key
 from medkin.data.tables.keys import Keys, is_identifier, normalise_name
 from medkin.data.tables.match import Match
+from medkin.data.tables.path_words import match_words
 from medkin.data.tables.patient_columns import PLAIN, plain_patients
 from medkin.data.tables.table import Table, normalise_header
 from medkin.errors import UserError
@@ -20,6 +21,7 @@ def join(
     patient_names: Sequence[str],
     never_keys: Sequence[str],
     exact: bool,
+    never_finer: Sequence[str] | None,
 ) -> list[Joined]:
     """Join each table to the sources, directly or else through an identifier that another table gives.
 
@@ -27,6 +29,7 @@ def join(
         patient_names: The headers that a column of patients may have.
         never_keys: Headers of labels and measurements, whose 1 and 2 are not the files 1.png and 2.png.
         exact: A row that names another existing file is not about its namesake here, as it may be for a resized copy.
+        never_finer: Headers of the target and inputs, whose words confine no row. With None, no column's words do.
     """
     excluded = set(map(normalise_header, never_keys))
     searches = [_KeySearch(table, keys, id_column, patient_names, excluded) for table in tables]
@@ -51,13 +54,16 @@ def join(
         if not matches:
             return False
         joined.key, joined.matches = key.position, list(map(matches.get, key.cells))
+        joined.key_matches = joined.matches
         for other in search.matching():
             if (finer := narrowed(key, joined.matches, other)) is not None:
                 joined.matches, joined.finer = finer, (*joined.finer, other.position)
+        if never_finer is not None and search.named is None:
+            _confine_by_words(joined, search.ignored | {table.find(name) for name in never_finer}, keys)
         waiting.remove(search)
         for i, role in enumerate(search.roles):
             if waiting and (is_identifier(role) or search.is_patient(i) or i == search.named):
-                keys.learn(role, table.columns[i], joined.matches)
+                keys.learn(role, table.columns[i], joined.matches_of(i))
         return True
 
     # Bare numbers come last, as a table that joins before them may give their table a link.
@@ -116,7 +122,11 @@ class _KeySearch:
             numbered = self._keys.folders.match_by_number(normalise_header(self.table.headers[position]), cells)
             if numbered and (not direct or len(numbered) > len(direct.matches) or is_patient):
                 return self._candidate(position, numbered, linked=True)
-            return direct or self._candidate(position, self._keys.match_by_any_header(cells))
+            found = direct or self._candidate(position, self._keys.match_by_any_header(cells))
+            if found or position != self.named:
+                return found
+            words = match_words(self.table, [position], self._keys.sources)
+            return self._candidate(position, words.get(position, {}), linked=True)
         if direct and not is_patient:
             both = (cell for cell in cells if cell in links and cell in direct.matches)
             differing = next((c for c in both if list(links[c].sources) != list(direct.matches[c].sources)), None)
@@ -135,6 +145,17 @@ class _KeySearch:
     def _has_names(self) -> bool:
         others = (self._read(i) for i in self._direct if self.roles[i] != "id")
         return any(other and not other.by_chance for other in others)
+
+
+def _confine_by_words(joined: Joined, ignored: Collection[int | None], keys: Keys) -> None:
+    table, taken = joined.table, {joined.key, *joined.finer, *ignored}
+    if not any(match and match.shared for match in joined.matches):
+        return
+    free = [i for i, header in enumerate(table.headers) if i not in taken and may_confine(header)]
+    words = match_words(table, free, keys.sources)
+    for position in confining(table, joined.matches, words):
+        joined.matches = confined(table, joined.matches, position, words[position])
+        joined.finer += (position,)
 
 
 def _refuse_ambiguous(key: Candidate, keys: Keys) -> None:

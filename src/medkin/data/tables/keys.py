@@ -9,6 +9,7 @@ from medkin.data.layouts.layout import LAYOUTS, layouts_of
 from medkin.data.tables.cells import is_missing
 from medkin.data.tables.folder_keys import FolderKeys
 from medkin.data.tables.match import Match
+from medkin.data.tables.slice_keys import SliceKeys
 from medkin.data.tables.table import normalise_header
 from medkin.io.source import Source
 
@@ -59,6 +60,7 @@ class Keys:
                 by_patient[normalise_name(patient)].append(i)
         self._links["patient"].update(by_patient)
         self.folders = FolderKeys(folders)
+        self._slices = SliceKeys(sources, normalise_name, self.folders.find)
 
     def learn(self, role: str, names: Sequence[str], matches: list[Match | None]) -> None:
         """Keep an identifier column of a joined table, so that another table can join through it."""
@@ -77,6 +79,7 @@ class Keys:
         """The distinct cells of one column that name something. `role` is `patient` or the normalised header."""
         cells = [cell for cell in dict.fromkeys(cells) if cell]
         matches = {cell: match for cell in cells if (match := self._find(cell))}
+        matches |= self._slices.match(cells, matches)
         for layout in self._layouts:
             if layout.is_id_header(role):
                 ids = {cell: layout.restore_id(cell) for cell in cells if cell not in matches}

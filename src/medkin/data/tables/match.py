@@ -11,10 +11,11 @@ class Match(NamedTuple):
     Attributes:
         sources: Positions in the list of sources, in order if they are `shared` or a folder's.
         shared: The name is one that sources rightly share, such as a patient's. Otherwise several are an ambiguity.
-        slice: The slice's number, if the cell is a slice's id.
+        slice: The slice's number, if the cell is a slice's id, UID or file.
         folder: The folders that the cell has ahead of the source's own relative path.
         is_folder: The cell names a folder, or several of one name.
         stale: The cell is a path that does not exist, and only a part of it names the sources.
+        plane: The plane of the DICOM file that is the `slice`.
     """
 
     sources: Sequence[int]
@@ -23,6 +24,7 @@ class Match(NamedTuple):
     folder: str = ""
     is_folder: bool = False
     stale: bool = False
+    plane: str = ""
 
     @property
     def is_ambiguous(self) -> bool:

@@ -20,7 +20,7 @@ PLAIN = re.compile(
     rf"|medicalrecord{_ID}"
 )
 LESION = re.compile(rf"lesion{_ID}")
-LIKELY = re.compile(rf"\w*{_ID}|(patient|subject)name|case|study|exam|scan|accession|series|folder|lesion")
+LIKELY = re.compile(rf"\w*{_ID}|(patient|subject)name|case|study|exam|scan|accession|series|folder|lesion|column\d+")
 MOST_OFFERS, MANY_GROUPS = 3, 20
 
 
@@ -40,6 +40,7 @@ class TablePatients:
         every: All the tables' columns.
         file_patients: Each source's patient without the tables.
         classes: How many classes there are. Rows that name about as many folders name classes, not patients.
+        from_paths: Whether `file_patients` are only what names suggest, so that one patient may count as several.
 
     Attributes:
         columns: The columns that the `values` come from.
@@ -53,6 +54,7 @@ class TablePatients:
         options: DataOptions,
         file_patients: list[str | None],
         classes: int,
+        from_paths: bool,
     ) -> None:
         self.columns, self.values, self.notes = list(named), read_values(named), list[str]()
         if options.patient_column or options.reader_version < 2:  # A released run's split rests on its patients.
@@ -64,6 +66,11 @@ class TablePatients:
         if self.values:
             headers = listing(dict.fromkeys(column.header for column in self.columns))
             self.notes.append(f"The column {headers} gives {_count(self.values):,} patients.")
+        elif from_paths and any(file_patients):
+            groups = [one for one in _likely_groups(free) if not all(file_patients) or _ties(one[1], file_patients)]
+            if groups and is_lesion(groups[0][0]):
+                self._merge(*groups.pop(0), file_patients)
+            self._offer(groups, classes, may_stand_in=False)
         elif not all(file_patients):
             self._offer(_likely_groups(free), classes, may_stand_in=not any(file_patients))
 
@@ -77,6 +84,25 @@ class TablePatients:
                 self.values = values | self.values
                 self.columns.append(column)
         return len(self.values) > before
+
+    def _merge(self, column: Column, lesions: Values, file_patients: list[str | None]) -> None:
+        """Patients who share a lesion are one, under the first of their names."""
+        from scipy.cluster.hierarchy import DisjointSet  # Few tables need it.
+
+        own = {(i, None): ("in a path", name) for i, name in enumerate(file_patients) if name}
+        tied = {address: ("lesion", spelling(name)) for address, name in lesions.items()}
+        groups = DisjointSet([*own.values(), *tied.values()])
+        for (i, _), lesion in tied.items():
+            groups.merge(lesion, own.get((i, None), lesion))
+        names = {groups[min(group)]: min(group)[1] for group in groups.subsets()}
+        if len(names) < 3:  # Each patient's lesions are numbered from 1, and so tie them all.
+            return
+        self.columns, self.values = [column], {at: names[groups[member]] for at, member in (tied | own).items()}
+        self.notes.append(
+            f"The paths give {len(set(own.values())):,} patients, and {column.header} ties their files into "
+            f"{len(names):,} groups, which stand in. To name the true ones, pass --data.patient_column or "
+            "--data.patient_pattern."
+        )
 
     def _offer(self, groups: list[tuple[Column, Values]], classes: int, may_stand_in: bool) -> None:
         """Grouping by lesion, or by the folder that a row names, can only make a split safer, so it may stand in."""
@@ -98,6 +124,11 @@ class TablePatients:
 
 def _count(values: Values) -> int:
     return len(set(map(spelling, set(values.values()))))
+
+
+def _ties(values: Values, file_patients: list[str | None]) -> bool:
+    """Whether any value is shared by the files of two patients."""
+    return len({(spelling(name), file_patients[i]) for (i, _), name in values.items()}) > _count(values)
 
 
 def _gaps(column: Column) -> float:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from medkin.console import listing
@@ -51,7 +51,10 @@ class TableSet:
             )
         # A query's name, such as left.png, says little without its folder.
         exact = not strict and (bool(options.columns) or Path(options.root or "").is_file())
-        results = iter(join(tables, keys, options.id_column, self.patient_headers, self._value_headers(), exact))
+        values = [*options.targets, *options.columns] if options.reader_version > 1 else None
+        results = iter(
+            join(tables, keys, options.id_column, self.patient_headers, self._value_headers(), exact, values)
+        )
         for file, tables in files.items():
             sheets = [next(results) for _ in tables]
             used = [joined for joined in sheets if joined.key is not None]
@@ -72,6 +75,17 @@ class TableSet:
     def addresses(self) -> set[Address]:
         """The sources and slices that have a row."""
         return _addresses(self.joined)
+
+    def refuse_other_planes(self, planes: Mapping[int, str | None]) -> None:
+        """Given the plane in which each source is cut. A DICOM file is no slice of any but its own."""
+        for joined in self.joined:
+            for match in joined.matches:
+                if match and match.plane and (cut := planes.get(match.sources[0], match.plane)) != match.plane:
+                    raise UserError(
+                        f"{joined.table.name} has rows for the {match.plane} slices of "
+                        f"{self._sources[match.sources[0]].id}, which is cut into {cut} ones. Set --data.plane "
+                        "acquired, or give one row a series."
+                    )
 
     def mistyped(self, masks: Collection[int]) -> list[str]:
         """The rows that match nothing, and seem meant for an image that has no row.
@@ -132,7 +146,8 @@ class TableSet:
         return (
             f"No row of {table.name} names an image{under}: its columns are {columns}, and the images are "
             f"{listing((source.id for source in self._sources), 2)}. Give it a column of paths, file names, cases or "
-            "patients, keep any leading zeros, and name a column of bare numbers with --data.id_column."
+            "patients, keep any leading zeros, and name a column of bare numbers with --data.id_column. Where the "
+            "rows are patients whose ids are a part of each path, --data.patient_pattern lets the table join on them."
         )
 
 

@@ -16,6 +16,7 @@ from medkin.data.layouts.folders import is_hidden, split_of
 from medkin.data.options import DataOptions
 from medkin.data.tables.cells import class_key, is_missing, short_number
 from medkin.data.tables.column import Column, Values
+from medkin.data.tables.finest import is_label_header
 from medkin.data.tables.patient_columns import PLAIN, USUAL, is_lesion
 from medkin.data.tables.table import WORKBOOKS, header_words, normalise_header
 from medkin.data.tables.table_set import TableSet
@@ -25,8 +26,7 @@ from medkin.io.source import Source
 # What becomes of the folders' labels then: they stop the run, give way to none, or stay for a model that knows them.
 OnDoubt = Literal["refuse", "drop", "keep"]
 
-# The last word of a header that plainly holds labels, and any word of one that holds something else.
-LABEL = re.compile(r"(label|finding|target|disease|grade)s?|class(es)?|dx|diagnos[ie]s|pathology|category|truth")
+# Any word of a header that holds something other than labels.
 OTHER = re.compile(
     r"u?id|mrn|patient|subject|participant|file(name)?|path|folder|part|batch|split|fold|mask|age|sex|gender|race"
     r"|ethnicity|height|weight|width|date|year|site|hospital|cent(er|re)|source|dataset|scanner|manufacturer"
@@ -119,7 +119,7 @@ def _names_a_folder(options: DataOptions, folders: Values) -> bool:
 
 def _is_plain(column: Column) -> bool:
     is_implied = column.joined.table.implied.get("label") == column.position
-    return is_implied or any(map(LABEL.fullmatch, header_words(column.header)[-1:]))
+    return is_implied or is_label_header(column.header)
 
 
 def _possible_labels(tables: TableSet, options: DataOptions) -> list[Column]:
@@ -148,7 +148,11 @@ def _agrees(column: Column, folders: Values) -> bool:
 
 
 def _target_option(columns: list[Column]) -> str:
-    """For the likeliest label: a column called like one, else the columns of 0 and 1, else the first."""
+    """For the likeliest label: a column called like one, else the columns of 0 and 1, else the first.
+
+    With no header to go by, the fewest values come first, as patients recur too.
+    """
+    columns = sorted(columns, key=lambda column: 0 if column.joined.table.top else len(set(column.cells)))
     flags = [
         c for c in columns if all(is_missing(cell) or short_number(cell) in ("0", "1", "-1") for cell in set(c.cells))
     ]
