@@ -130,7 +130,7 @@ def describe(
 
     rows: dict[int, list[tuple[str, int, str | None]]] = {}
     scales: list[Scale | None] = [None] * len(sources)
-    planes: set[str | None] = set()
+    planes: dict[int, str | None] = {}
 
     def read(rules: Rules, i: int) -> Read | None:
         try:
@@ -146,7 +146,7 @@ def describe(
                 f"{data.root} holds images of different channels, whose columns differ. Describe them apart."
             )
         pixels, mask, scales[i] = decoded.pixels, decoded.mask, Scale.of(decoded)
-        planes.add(decoded.plane)
+        planes[i] = decoded.plane
         if resized:
             pixels, mask = resize(pixels, data.size), None if mask is None else resize_mask(mask, data.size)
         places = zip_longest(decoded.slices or [], decoded.labels or [], range(len(pixels)))
@@ -168,10 +168,10 @@ def describe(
         described |= describe_all(scale.redo, scale.options.rules)
     if not described:
         raise UserError(f"No image in {data.root} can be read. {' '.join(notes)}")
-    refuse_idle_options(data, scale, planes)
+    refuse_idle_options(data, scale, planes.values())
     order = sorted(described)
     items = pd.DataFrame(chain.from_iterable(rows[i] for i in order), columns=["id", "source", "source_label"])
-    labelling = annotations.label(items.assign(row=items.index))
+    labelling = annotations.label(items.assign(row=items.index, plane=items["source"].map(planes)))
     items = labelling.items.assign(label=labelling.items[labelling.task.column])
     values = pd.DataFrame(torch.cat([described[i] for i in order]).numpy()[items["row"]], columns=descriptors.names)
     table = pd.concat([items[["id", "label", "patient"]], values], axis=1)

@@ -21,7 +21,7 @@ from medkin.io.planes import Plane, parallel_groups, stack
 from medkin.io.source import READER_VERSION, Source
 from medkin.io.volume import PLANES, Volume
 
-REPEATS = "repeated slices"
+REPEATS, LONE_SLICE = "repeated slices", "One slice, given alone,"
 
 
 class _Header(NamedTuple):
@@ -84,6 +84,15 @@ def slice_numbers(series: Source) -> tuple[str, range]:
     plane = volume.plane("acquired")
     is_forward = (volume.axes[2] == PLANES[plane][2]) == (ends.order[0] == 0)
     return plane, range(len(files))[:: 1 if is_forward else -1]
+
+
+def lone_slice_notes(path: Path) -> list[str]:
+    from medkin.io.dicom_header import read_tags
+
+    tags = read_tags(path)
+    if not tags.plane or tags.Modality not in ("MR", "PT") or tags.is_multiframe or tags.is_mosaic:
+        return []
+    return [f"{LONE_SLICE} has its own window or range, and not its series'. For the series' greys, give the folder."]
 
 
 def _headers(files: list[File], cache: Path | None, version: int, include: Sequence[str]) -> Iterator[_Header]:
