@@ -2,12 +2,14 @@
 
 import re
 import shlex
+import shutil
 
 import nibabel
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image, ImageFilter
+from pydicom.data import get_testdata_file
 from scanning import scan
 
 from medkin.data.layouts import mask_content, mask_pattern
@@ -164,6 +166,11 @@ def test_label_maps_that_jpeg_has_blurred_do_not_become_a_class(write):
         ("a/x{}.nii.gz", "a/x{}-label.nii.gz"),
         ("a/train_{}.bmp", "a/train_{}_anno.bmp"),
         ("a/{}_training.tif", "first/{}_manual1.gif"),
+        ("images/0{}_h.jpg", "manual1/0{}_h.tif"),
+        ("images/0{}_h.jpg", "vessels/0{}_h.tif"),
+        ("CT/{}/scans/i00{}.png", "CT/{}/Ground/liver_GT_00{}.png"),
+        ("MR/{}/scans/i00{}.png", "MR/{}/Ground/IMG-00{}.png"),
+        ("lesion photos/{}.jpg", "lesion photos/{}_first.png"),
         ("a/Image_{}L.jpg", "a/Image_{}L_1stHO.png"),
         ("IMD00{}/IMD00{}_Dermoscopic_Image/IMD00{}.bmp", "IMD00{}/IMD00{}_lesion/IMD00{}_lesion.bmp"),
         ("IMD00{}/IMD00{}_Dermoscopic_Image/IMD00{}.bmp", "IMD00{}/IMD00{}_roi/IMD00{}_R1_Label4.bmp"),
@@ -174,6 +181,14 @@ def test_a_family_with_one_ending_is_masks_only_by_its_pixels(write, image, mask
     found = scan(root := write("mask", mask))
     assert (ids(found), found.passed_over) == ([image.replace("{}", n) for n in "123"], {"masks": 3})
     assert len(scan(root, version=1).sources) == len(scan(root, include=["*"]).sources) == 6
+
+
+@pytest.mark.parametrize("mask", ["1/Ground/liver_GT_00{}.png", "1/drawn/IMG-{}.png"])
+def test_masks_are_told_from_dicom_images(write, mask):
+    root = write("mask", mask)
+    for n in "123":
+        shutil.copy(get_testdata_file("CT_small.dcm"), root / "1" / f"IMG-{n}.dcm")
+    assert scan(root).passed_over["masks"] == 3
 
 
 def test_silhouettes_with_an_ending_stay_images(write):

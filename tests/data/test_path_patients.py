@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scanning import scan
 
+from medkin.data.layouts.path_patients import renaming_pattern
 from medkin.data.patients import PATIENT_REMEDY, patient_notes, patients_by_pattern
 
 
@@ -71,6 +72,64 @@ def test_names_that_only_resemble_a_patients(tree, path):
     assert (values(found, "patient"), values(found, "label"), found.notes) == ({None}, {path.split("/")[0]}, [])
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "OAS2_{n:04}_MR{i}/1.png",
+        "OAS{f}_{n:04}_MR{i}/1.png",
+        "HAM10000_{n:03}/{i}.png",
+        "TCGA-A{f}-A{n:02}K-01Z-00-DX{i}.9f34{i}6/1.png",
+        "TCGA-AA-26{n:02}-0{i}Z-00-DX1/1.png",
+        "SOB_B_A_1{f}-225{n:02}AB/{i}.png",
+        "P{n:03}_{i}/1.png",
+        "P{n}_50{n}{i}/1.png",
+        "patient{n:02}_00{i}/1.png",
+        "patient{n}-2020010{i}/1.png",
+        "patient_0{f}-{k:03}/{i}.png",
+        "Case_2019_{n:03}/{i}.png",
+        "Case_2019_{n:03}_{i}.png",
+        "case-19-{n:04}_{i}.png",
+        "case{n:03}/case{n:03}_E{i}.nii.gz",
+        "case{n:03}_E{i}.png",
+        "patient{n:03}_frame0{i}.png",
+        "patient{n}_{i}.png",
+    ],
+)
+def test_a_name_is_cut_after_its_site_and_before_its_visit(tree, form):
+    paths = each(*(f"{label}/" + form.replace("{f}", str(f)) for f, label in enumerate("ab")), count=6)
+    found = scan(tree(paths))
+    patients = [{source.id: source.patient for source in found.sources}[path] for path in paths]
+    assert patients[::2] == patients[1::2]
+    assert (len(set(patients) - {None}), values(found, "label"), len(found.notes)) == (12, {"a", "b"}, 1)
+
+
+@pytest.mark.parametrize("form", ["patient{i}_{n:03}.png", "patient{i}_{n}_1.png", "patient{i}_2020010{n}/1.png"])
+def test_a_number_that_may_be_a_visits_or_a_patients_is_only_offered(tree, form):
+    found = scan(tree(paths := each(f"a/{form}", count=6)))
+    assert values(found, "patient") == {"patient1", "patient2"}
+    assert len(set(patients_by_pattern(pasted(found.notes[-1]), paths))) == 12
+
+
+@pytest.mark.parametrize(
+    "form", ["case_{n:03}{i}.jpg", "case_{k}{i}.jpg", "case{n}{i}/1.jpg", "Case_2019_{n:03}{i}.jpg"]
+)
+def test_a_case_that_groups_nothing_is_no_patient(tree, form):
+    found = scan(tree(each(f"a/{form}", f"b/{form}")))
+    assert (values(found, "patient"), values(found, "label"), found.notes) == ({None}, {"a", "b"}, [])
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["patient{n}/{i}.png", "Patient {n}_{i}.png", "a/x_patient{n}_{i}.png", "1025{n}/{i}.png", "a/b/P00{n}_{i}/1.png"],
+)
+def test_patients_can_be_given_other_names(tree, form):
+    sources = scan(tree(each(form))).sources
+    old = [source.patient for source in sources]
+    new = patients_by_pattern(renaming_pattern(sources[0].id, old[0]), [source.id for source in sources])
+    assert len(set(old)) == len(set(new)) == len(set(zip(old, new, strict=True))) == 4
+    assert not set(new) & {None, *old}
+
+
 def test_one_patient_has_one_spelling(tree):
     assert len(values(scan(tree(["Patient_1/a.png", "patient1/b.png", "patient10/c.png"])), "patient")) == 2
 
@@ -88,6 +147,10 @@ FOLDERS = {
     "persons": (each("P{n}/{i}.png", count=12), {None}, 12),
     "hashes": (each("0a0c32c9e08cc2e{n}/{i}.png", "f{n}a76a71649de56be/{i}.png"), {None}, 8),
     "ids in classes": (each("a/CT{n:04}/{i}.png", "b/CT{n:04}/{i}.png"), {"a", "b"}, 8),
+    "codes of several patients": (each("C34{k}/patient{n}{i}/1.png", count=12), {f"C34{k}" for k in range(1, 13)}, 24),
+    "a few codes of ids": (each("C34{k}/8{k}0{i}1/1.png", count=3), {"C341", "C342", "C343"}, 6),
+    "many codes": (each("{n}01/{i}.png", count=10), {None}, 10),
+    "codes that keep to a split": (each("train/10{n}/{i}.png", "test/10{n}/{i}.png"), {None}, 8),
     "UIDs": (each("1.2.840.113619.{n}/{i}.png"), {None}, 0),
     "dates": (each("2020-01-0{n}/{i}.png", "01-0{n}-2000-NA-10001/{i}.png"), {None}, 0),
     "studies": (each("patient{n}/study{i}/1.png"), {None}, 4),
@@ -127,6 +190,8 @@ def test_patients_visits_and_shards_are_no_classes(tree, paths, labels, patients
         ["grade_1", "grade_2", "grade_3"],
         ["40X", "100X", "200X", "400X"],
         ["001_AD", "002_CN", "003_MCI"],
+        ["101", "102", "103"],
+        ["C340", "C341", "C342"],
         ["2019", "2020", "2021"],
     ],
 )
@@ -142,6 +207,35 @@ def test_codes_that_every_split_has_are_classes(tree):
 def test_a_shard_keeps_its_split(tree):
     found = scan(tree(["train_part1/1.png", "test_part1/1.png"]))
     assert [(source.split, source.label) for source in found.sources] == [("test", None), ("train", None)]
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("1. Original Images/a. Training Set", "1. Original Images/b. Testing Set"),
+        ("Training_Data", "Test_v2_Data"),
+        ("ISIC-2017_Training_Data", "ISIC-2017_Test_v2_Data"),
+        ("stage_2_train_images", "stage_2_test_images"),
+        ("Training400", "Test400"),
+    ],
+)
+@pytest.mark.parametrize("classes", [[None], ["a", "b"]])
+def test_siblings_that_differ_in_a_split_word_are_splits(tree, train, test, classes):
+    found = scan(root := tree(f"{folder}/{label or ''}/1.png" for folder in (train, test) for label in classes))
+    assert {(s.id.startswith(train), s.split, s.label) for s in found.sources} == {
+        (split == "train", split, label) for split in ("train", "test") for label in classes
+    }
+    assert "test" not in values(scan(root, version=1), "split")
+
+
+def test_what_is_left_of_a_splits_name_may_be_its_class(tree):
+    found = scan(tree(f"{name}/1.png" for name in ("grade1_train", "grade1_val", "grade2_train", "grade2_val")))
+    assert [(s.label, s.split) for s in found.sources] == [(f"grade{n}", s) for n in "12" for s in ("train", "val")]
+
+
+def test_classes_that_share_a_split_word_are_no_splits(tree):
+    found = scan(tree(["positive test/1.png", "negative test/1.png"]))
+    assert (values(found, "label"), values(found, "split")) == ({"positive test", "negative test"}, {None})
 
 
 def test_a_folder_in_which_the_pattern_finds_the_patient_is_no_class(tree):
@@ -177,6 +271,7 @@ def note_for(root):
         ("a/{n:08}_00{i}.png", "a/{n:08}_01{i}.png"),
         ("a/person{n}_bacteria_{n}{i}.jpeg", "Lung_Opacity/person{n}_virus_{n}{i}.jpeg"),
         ("b/SOB_B_A-14-2254{n}AB-40-00{i}.png", "m/SOB_M_DC-15-57{n}-100-00{i}.png"),
+        ("all/UID_{k}_{i}_1_all.bmp", "hem/UID_H{k}_{i}_1_hem.bmp"),
         ("a/scan{n}/{i}.png", "b/scan{n}/{i}.png"),
         ("train/a/p{n}/{i}_x.png", "train/b/p{n}/{i}_x.png"),
     ],
@@ -188,6 +283,10 @@ def test_a_likely_patient_is_offered_as_a_pattern_that_works(tree, forms):
     assert found[::2] == found[1::2]
     assert len(set(found) - {None}) == 8
     assert scan(root, patient_pattern=pasted(note)).sources == sources
+
+
+def test_letters_within_a_class_do_not_part_a_patient(tree):
+    assert "suggest 4 patients" in note_for(tree(each("a/L{k}_{i}.png", "a/R{k}_{i}.png")))[0]
 
 
 def test_random_patients_are_counted_rightly(tree):

@@ -1,5 +1,7 @@
 """Data as a fitted model knows it: its own items in their own splits, and its own names for the classes."""
 
+import re
+import shlex
 from dataclasses import replace
 
 import pandas as pd
@@ -8,13 +10,18 @@ import torch
 from medkin.commands.restore import Restored
 from medkin.console import listing
 from medkin.data.catalogue import Catalogue, read_catalogue
+from medkin.data.layouts.folders import Known
+from medkin.data.layouts.path_patients import FROM_PATHS, renaming_pattern
+from medkin.data.layouts.patient_cuts import spelling
+from medkin.data.membership import among
 from medkin.data.options import DataOptions
-from medkin.data.run_items import RunItems, digest_of_split
+from medkin.data.run_items import SEEN, RunItems, digest_of_split
 from medkin.data.splits import assign_splits
 from medkin.data.tables.cells import class_key
 from medkin.data.tables.masks import refuse_segmentation_masks
 from medkin.tasks import Task
 
+NAMESAKES = "Named in their paths like patients that the model was trained or selected on"
 NO_RECORD = (
     "The run's record is not beside this checkpoint, so medkin cannot tell whether the model was trained on any of "
     "these images or patients. If it was, scores flatter. Use the checkpoint in the run's own folder."
@@ -31,7 +38,8 @@ def read_known(
     """The data and the run's items, if those can be had. Items gain `run_split` and `named_split`, the data's own."""
     checkpoint, record, settings = restored
     task = checkpoint.model.task
-    catalogue = read_catalogue(options or settings.options, strict, device, "keep" if task.classes else "drop")
+    options = options or settings.options
+    catalogue = read_catalogue(options, strict, device, "keep" if task.classes else "drop", _known(restored, options))
     items = catalogue.items
     refuse_segmentation_masks(catalogue.sources, task, catalogue.options)
     labels, targets = as_known(items["label"], task), catalogue.options.targets
@@ -50,6 +58,8 @@ def read_known(
     known, notes = run_items.recognise(items, relabel=not catalogue.options.tables), list(catalogue.notes)
     if not run_items.is_whole:
         notes.append(NO_EARLIER_RECORD)
+    if catalogue.noted(FROM_PATHS) and not options.patient_pattern and not known["run_split"].isin(SEEN).any():
+        notes += _namesake_notes(known, run_items)
     of_known_class = items.index.isin((members := task.memberships(items)).index[members.isin(task.classes)])
     overruled = of_known_class & known["label"].ne(items["label"])
     if overruled.any():
@@ -58,6 +68,28 @@ def read_known(
             f"({listing(items['id'][overruled], 3)}). Give --data.table to correct them."
         )
     return replace(catalogue, items=known, notes=notes), run_items
+
+
+def _known(restored: Restored, options: DataOptions) -> Known:
+    checkpoint, record, _ = restored
+    classes = {name.casefold() for name in (*checkpoint.model.task.classes, *options.label_map)}
+    if record.paths and record.paths.get("table"):  # A table's classes 1 and 2 say nothing of the series 1/ and 2/.
+        classes = {name for name in classes if not re.fullmatch(r"\d\d?", name)}
+    patients = record.run_items.rows["patient"].dropna().unique() if record.run_items else ()
+    return Known(classes, set(map(spelling, patients)))
+
+
+def _namesake_notes(items: pd.DataFrame, run_items: RunItems) -> list[str]:
+    """Another data set may number its patients from 1 again, and only the user can tell."""
+    seen = run_items.rows["patient"][run_items.rows["split"].isin(SEEN)]
+    alike = items[items["known_patient"] & among(items["patient"], seen)]
+    pairs = zip(alike["case"], alike["patient"], strict=True)
+    if not (example := next(((path, name) for path, name in pairs if name.casefold() in path.casefold()), None)):
+        return []
+    return [
+        f"{NAMESAKES}, and so never scored: {len(alike):,} items ({listing(alike['patient'].unique(), 3)}). If they "
+        f"are other people, pass --data.patient_pattern {shlex.quote(renaming_pattern(*example))}"
+    ]
 
 
 def as_known(labels: pd.Series, task: Task) -> pd.Series:

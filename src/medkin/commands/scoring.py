@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from medkin.commands.processes import inference_device
-from medkin.commands.recognise import read_known
+from medkin.commands.recognise import NAMESAKES, read_known
 from medkin.commands.restore import restore
 from medkin.commands.settings import Options
 from medkin.console import listing, say
@@ -80,12 +80,15 @@ def score_split(
     items = catalogue.items
     chosen, which = choose_items(items, run_items, split)
     if chosen.empty:
-        raise UserError(f"{which} That leaves nothing. Give --data.root with images that the model has not seen.")
+        raise UserError(
+            f"{which} That leaves nothing. Give --data.root with images that the model has not seen."
+            f"{catalogue.noted(NAMESAKES)}"
+        )
     chosen = chosen[chosen[task.column].notna()]
     if chosen.empty or not task.outputs:
         raise UserError(
             f"These items or this model have no {task.target} to score. Give --data.table, with --data.target "
-            "if its columns are not the run's, or use `predict`."
+            f"if its columns are not the run's, or use `predict`.{catalogue.noted()}"
         )
     members = task.memberships(chosen)
     known = members.isin([*task.classes, NONE])

@@ -12,7 +12,9 @@ from medkin.data.audit.copies import find_copies, tie_patients
 from medkin.data.cache.filling import Keep, Reader
 from medkin.data.cache.scales import SharedScale
 from medkin.data.cache.store import CACHE_VERSION
-from medkin.data.layouts.folder_labels import FROM_PATHS, NO_CLASSES
+from medkin.data.layouts.folder_labels import KNOWN_CLASSES, NO_CLASSES
+from medkin.data.layouts.folders import NOTHING_KNOWN, Known
+from medkin.data.layouts.path_patients import FROM_PATHS
 from medkin.data.layouts.scan import Scan, scan
 from medkin.data.options import DataOptions
 from medkin.data.phantoms import is_synthetic, write_phantoms
@@ -55,6 +57,10 @@ class Catalogue:
     mistyped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def noted(self, start: str = NO_CLASSES) -> str:
+        """The notes that start so, to end a refusal with. By default, how to use the folders that were set aside."""
+        return "".join(f" {note}" for note in self.notes if note.startswith(start))
+
 
 def data_root(options: DataOptions) -> Path:
     """The user's root or, with none, the phantoms."""
@@ -84,7 +90,8 @@ def refuse_unreadable(unreadable: dict[str, str], options: DataOptions, remedy: 
 def scan_notes(found: Scan, annotations: Annotations) -> list[str]:
     """What was passed over, and what the paths were taken to mean where no table overrules them."""
     counts = ", ".join(f"{reason} ({count:,})" for reason, count in sorted(found.passed_over.items()))
-    overruled = {NO_CLASSES: annotations.labels_from_table, FROM_PATHS: annotations.patients_from_table}
+    overruled = dict.fromkeys((NO_CLASSES, KNOWN_CLASSES), annotations.labels_from_table)
+    overruled[FROM_PATHS] = annotations.patients_from_table
     notes = [note for note in found.notes if not note.startswith(tuple(filter(overruled.get, overruled)))]
     return [f"{PASSED_OVER}{counts}.", *notes] if counts else notes
 
@@ -168,14 +175,18 @@ def build_catalogue(
 
 
 def read_catalogue(
-    options: DataOptions, strict: bool = True, device: torch.device = CPU, on_doubt: OnDoubt | None = None
+    options: DataOptions,
+    strict: bool = True,
+    device: torch.device = CPU,
+    on_doubt: OnDoubt | None = None,
+    known: Known = NOTHING_KNOWN,
 ) -> Catalogue:
     """The items under `options.root`. Without `strict`, a target or class that the data lacks is only noted.
 
-    `device` runs the denoising, and `on_doubt` is as in `Annotations`.
+    `device` runs the denoising, `on_doubt` is as in `Annotations`, and `known` as in `scan`.
     """
     root = data_root(options)
-    found = scan(root, options, cache_folder(options.cache_dir))
+    found = scan(root, options, cache_folder(options.cache_dir), known)
     if strict:
         require_modalities(options, found)
     if options.root is None:

@@ -9,10 +9,12 @@ import pandas as pd
 
 from medkin.data.layouts import patient_names
 from medkin.data.layouts.folders import is_wrapper, split_of
+from medkin.data.layouts.path_patients import REPEATS
+from medkin.data.layouts.patient_cuts import FEWEST_PATIENTS
 
 PATIENT_REMEDY = "Give patients in a --data.table, or with --data.patient_pattern."
 # Under `MANY` groups are patients only if they are small. A class or a site is large.
-FEWEST_PATIENTS, MANY, SMALL = 4, 20, 20
+MANY, SMALL = 20, 20
 MOST_PARTS = 6
 # One of a name's parts that hold a number, from its first digit on.
 _PART = r"\d[^/ _-]*"
@@ -72,10 +74,20 @@ def _in_names(files: pd.DataFrame) -> Iterator[_Offer]:
             # A counter starts again in each folder, and a patient's files lie together.
             if (
                 found.assign(folder=found["path"].str.rpartition("/")[0]).duplicated(["folder", "patient"]).mean()
-                > 0.02
+                > REPEATS
             ):
-                yield _offer(pattern, found)
+                yield _with_letters(pattern, found)
             return
+
+
+def _with_letters(pattern: str, found: pd.DataFrame) -> _Offer:
+    """H1 and 1 are two patients where the letters go with the class. Within a class, L1 and R1 may be one."""
+    wider = pattern.replace(r"[^/\d]*)", r"[^/\d]*?)").replace(f"({_PART})", f"([A-Za-z]*{_PART})")
+    lettered = found.assign(patient=patients_by_pattern(wider, found["path"].tolist()))
+    within_classes = {len(own.drop_duplicates(["label", "patient"])) for own in (found, lettered)}
+    if len(within_classes) == 1 and lettered["patient"].nunique() > found["patient"].nunique():
+        return _offer(wider, lettered)
+    return _offer(pattern, found)
 
 
 def _in_folders(files: pd.DataFrame) -> Iterator[_Offer]:

@@ -1,52 +1,48 @@
 """The splits, classes and patients that paths give their sources."""
 
 import re
-import shlex
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
 
 from medkin.console import listing
 from medkin.data.layouts import patient_names
-from medkin.data.layouts.folders import Folders, Located, classes_of, is_wrapper, split_of, valid_text
-from medkin.data.layouts.patient_names import id_folders, is_visit, plain_patient, without_shard
+from medkin.data.layouts.folders import Folders, Known, Located, classes_of, is_wrapper, sibling_splits, split_of
+from medkin.data.layouts.path_patients import Patient, find_patients, path_notes
+from medkin.data.layouts.patient_cuts import id_cut, known_cut, spelling
+from medkin.data.layouts.patient_names import are_codes, id_folders, is_visit, plain_patient, without_shard
+from medkin.data.options import DataOptions
 from medkin.io.source import Source
 
 # The `--data.target` that takes the outermost folders as the classes, whatever their names.
 FOLDER_TARGET = "folder"
 # This many folders that each hold one patient are the patients' own.
 FEWEST_NAMED = 5
-NO_CLASSES, FROM_PATHS = "Not taken as classes", "Patients are read from the paths"
+NO_CLASSES, KNOWN_CLASSES = "Not taken as classes", "Taken as classes, as the model has such"
 _BUCKET = re.compile(r"[a-z]?\d\d+", re.I)
 
 
-class _Patient(NamedTuple):
-    """`name` is None unless only the path tells it. With no folder of its own, `depth` is that of the file."""
-
-    name: str | None
-    depth: int
-
-
-def with_folder_labels(
-    located: list[Located], notes: list[str] | None = None, patient_pattern: str | None = None, literal: bool = False
-) -> list[Source]:
-    """The sources with the splits, classes and patients that their paths give, and with unique ids.
-
-    Args:
-        notes: The list that it adds its notes to.
-        patient_pattern: A folder in which this finds the patient is no class.
-        literal: Read no patients from paths, and take folders as classes even if they are named like patients.
-    """
-    notes, places = [] if notes is None else notes, Counter(place for place, _ in located)
+def with_folder_labels(located: list[Located], notes: list[str], options: DataOptions, known: Known) -> list[Source]:
+    """The sources with the splits, classes and patients that their paths give, and with unique ids. Adds to `notes`."""
+    places = Counter(place for place, _ in located)
     own_folders = [_outer_folders(place, source, places[place]) for place, source in located]
     labels = _classes([_unknown_to_dicom(*pair) for pair in zip(own_folders, located, strict=True)])
     splits = {place: split_of(place) for place in places}
-    patients = [_Patient(None, 0)] * len(located)
-    if not literal:
-        splits = {place: split or split_of(tuple(map(without_shard, place))) for place, split in splits.items()}
-        patients = _patients(located, patient_pattern)
-        labels = _true_classes(located, own_folders, patients, labels, notes)
+    patients = [Patient(None, 0)] * len(located)
+    if options.reader_version > 1 and options.target != FOLDER_TARGET:
+        splits, names = _splits_and_names(places)
+        renamed, literal = [(names[place], source) for place, source in located], labels
+        own_folders = [place[: len(own)] for (place, _), own in zip(renamed, own_folders, strict=True)]
+        patients, labels = _patients_and_classes(renamed, own_folders, literal, options, known)
+        if learned := _known_classes(own_folders, labels, known.classes):
+            labels = learned
+            notes.append(f"{KNOWN_CLASSES}: {listing(sorted(filter(None, set(labels))), 3)}.")
+        elif lost := sorted(name for name in set(literal) - set(labels) if name):
+            notes.append(
+                f"{NO_CLASSES}, as they are named like patients, visits, splits or parts of a download: "
+                f"{listing(lost, 3)}. If they are classes, pass --data.target {FOLDER_TARGET}."
+            )
 
     id_counts = Counter(source.id for _, source in located if source.kind == "case")
     sources = []
@@ -56,8 +52,19 @@ def with_folder_labels(
             source = replace(source, id=id, aliases=(source.id, *source.aliases))
         label, split = source.label if source.layout else label, source.split or splits[place]
         sources.append(replace(source, label=label, split=split, patient=source.patient or patient.name))
-    notes += _patient_notes(located, sources, patients)
+    notes += path_notes(located, sources, patients)
     return sources
+
+
+def _splits_and_names(places: Collection[Folders]) -> tuple[dict[Folders, str | None], dict[Folders, Folders]]:
+    """Each place's split, and its folders with `covid` for `covid_train` and `train` for `a. Training Set`."""
+    siblings, splits, names = sibling_splits(places), {}, {}
+    for place in places:
+        words = [siblings.get(place[: depth + 1], (name, name)) for depth, name in enumerate(place)]
+        as_splits = tuple(split for split, _ in words)
+        splits[place] = split_of(as_splits) or split_of(tuple(map(without_shard, as_splits)))
+        names[place] = tuple(rest or split for split, rest in words)
+    return splits, names
 
 
 def _outer_folders(place: Folders, source: Source, count: int) -> Folders:
@@ -81,39 +88,53 @@ def _classes(folders: list[Folders]) -> list[str | None]:
     return [classes[own] for own in folders]
 
 
-def _patients(located: list[Located], pattern: str | None) -> list[_Patient]:
-    """Each source's outermost name of a patient."""
-    ids = id_folders({place for place, _ in located})
-    expression = patient_names.patient_expression(pattern) if pattern else None
+def _patients_and_classes(
+    located: list[Located], folders: list[Folders], literal: list[str | None], options: DataOptions, known: Known
+) -> tuple[list[Patient], list[str | None]]:
+    held = _plain_patients(located)
+    families = id_folders(held, known.classes)
+    # The run's own patients are known again, however few of them are here.
+    familiar = {
+        (depth, name)
+        for depth, name in {folder for place in held for folder in enumerate(place)}
+        if re.search(r"\d{3}", name)
+        and name.casefold() not in known.classes
+        and known_cut(id_cut(name), known.patients)
+    }
 
-    @cache
-    def in_folders(place: Folders) -> _Patient:
-        for depth, folder in enumerate(place):
-            if name := plain_patient(folder, is_folder=True) or ((depth, folder) in ids and folder):
-                return _Patient(name, depth)
-        return _Patient(None, len(place))
+    def read(families: list[set[tuple[int, str]]]) -> tuple[list[Patient], list[str | None]]:
+        patients = find_patients(located, familiar.union(*families), options.patient_pattern, known.patients)
+        return patients, _true_classes(located, folders, patients, literal)
 
-    patients, spellings = [], dict[str, str]()
+    patients, labels = read(families)
+    if any(labels) or options.targets not in ([], ["label"]) or len(set(map(split_of, held))) > 1:
+        return patients, labels
+    # Nothing else is the class, so a few codes are, unless DICOM has a patient for each.
+    people = len({source.patient for _, source in located} - {None})
+    ids = [own for own in families if own & familiar or people >= len(own) or not are_codes([name for _, name in own])]
+    return (patients, labels) if ids == families else read(ids)
+
+
+def _plain_patients(located: list[Located]) -> dict[Folders, set[str]]:
+    """Those that DICOM or a plain name puts in each place. One patient may have several cases."""
+    held, in_name = defaultdict(set), cache(plain_patient)
     for place, source in located:
-        name, depth = in_folders(place)
-        if not name and (name := plain_patient(source.id.rpartition("/")[2])) in place:
-            depth = place.index(str(name))
-        if source.patient:
-            name, depth = None, min(depth, (*place, source.patient).index(source.patient))
-        if expression and (match := expression.search(valid_text(source.id))) and match[1]:
-            name, depth = None, min(depth, match.string[: match.end(1)].rstrip("/").count("/"))
-        if name:
-            name = spellings.setdefault(re.sub(r"(?<=\D)[ _-]", "", name.casefold()), name)
-        patients.append(_Patient(name, depth))
-    return patients
+        names = (in_name(name) for name in (*place, source.id.rpartition("/")[2]))
+        name = source.patient or next((spelling(name) for name in names if name), "")
+        held[place].update([name] if name and (source.patient or not name.startswith("case")) else [])
+    return held
+
+
+def _known_classes(folders: list[Folders], labels: list[str | None], classes: Collection[str]) -> list[str | None]:
+    """The outermost folders named as a model's classes, if most sources lie in one and `labels` miss it."""
+    if not classes or 2 * sum(label.casefold() in classes for label in labels if label) > len(labels):
+        return []
+    found = [next((name for name in own if name.casefold() in classes), None) for own in folders]
+    return found if 2 * found.count(None) < len(found) else []
 
 
 def _true_classes(
-    located: list[Located],
-    folders: list[Folders],
-    patients: list[_Patient],
-    literal: list[str | None],
-    notes: list[str],
+    located: list[Located], folders: list[Folders], patients: list[Patient], literal: list[str | None]
 ) -> list[str | None]:
     """The classes once patients, visits and shards are set aside. `literal` are those that the folders would give."""
 
@@ -134,7 +155,7 @@ def _true_classes(
             above(_unknown_to_dicom(own[:depth], pair), "".join(pair[0][depth : depth + 1])),
             below(_unknown_to_dicom(own[depth + 1 :], pair)),
         )
-        for pair, own, (_, depth) in zip(located, folders, patients, strict=True)
+        for pair, own, (_, depth, _) in zip(located, folders, patients, strict=True)
     ]
     levels = defaultdict(set)
     for inner in {inner for _, inner in halves}:
@@ -147,32 +168,4 @@ def _true_classes(
     people = {(label, source.patient) for label, (_, source) in zip(labels, located, strict=True)}
     if FEWEST_NAMED <= len(people) == len(set(labels)) == len({patient for _, patient in people if patient}):
         labels = [None] * len(labels)  # Each folder holds one of DICOM's patients, under another name.
-    if lost := sorted(name for name in set(literal) - set(labels) if name):
-        notes.append(
-            f"{NO_CLASSES}, as they are named like patients, visits or parts of a download: "
-            f"{listing(lost, 3)}. If they are classes, pass --data.target {FOLDER_TARGET}."
-        )
     return labels
-
-
-def _patient_notes(located: list[Located], sources: list[Source], patients: list[_Patient]) -> list[str]:
-    homes: dict[str, dict[object, int]] = defaultdict(dict)
-    for i, ((place, _), source, (name, depth)) in enumerate(zip(located, sources, patients, strict=True)):
-        if name:
-            homes[name].setdefault(place[:depth] if depth < len(place) else (source.label, source.split), i)
-    if not homes:
-        return []
-    notes = [f"{FROM_PATHS}: {len(homes):,} ({listing(homes, 3)}). A table or --data.patient_pattern gives others."]
-    if shared := [name for name, own in homes.items() if len(own) > 1]:
-        first, second, *_ = homes[shared[0]].values()
-        place, depth = located[first][0], patients[first].depth
-        if place[depth : depth + 1] == (shared[0],):
-            pattern = "^(" + "[^/]+/" * depth + "[^/]+)"
-        else:
-            pattern = "(?i)^(.*?" + re.sub(r"\d+", r"\\d+", re.escape(shared[0])) + ")"
-        notes.append(
-            f"{len(shared):,} patients are in several folders, as in {sources[first].id} and {sources[second].id}. "
-            "Each counts as one person, and is left out of training if also in a val or test folder. If the numbers "
-            f"start again in each folder, pass --data.patient_pattern {shlex.quote(pattern)}"
-        )
-    return notes

@@ -1,7 +1,9 @@
 """What the names of folders mean: splits, classes, wrappers and clutter."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection
+from typing import NamedTuple
 
 from medkin.io.source import Source
 
@@ -9,14 +11,27 @@ Folders = tuple[str, ...]
 # A source, and the folders that lead to it from the root.
 Located = tuple[Folders, Source]
 
-_SPLIT = re.compile(
-    r"(?:(?P<train>train(?:ing)?)|(?P<val>val|valid|validate|validation|dev)|(?P<test>test(?:ing)?))"
-    r"(?:[ _-]?(?:set|split|data|dataset|images|imgs|20\d\d))?",
+_SPLIT_WORD = r"(?:(?P<train>train(?:ing)?)|(?P<val>val|valid|validate|validation|dev)|(?P<test>test(?:ing)?))"
+_SET = r"set|split|data|dataset|images|imgs"
+_SPLIT = re.compile(rf"{_SPLIT_WORD}(?:[ _-]?(?:{_SET}|20\d\d))?", re.I)
+_SPLIT_WITHIN = re.compile(
+    rf"(?:(?:[a-z]|\d+)[.)] *)?(?P<before>.*?)(?<![a-z]){_SPLIT_WORD}"
+    rf"\d*(?:[ _-]?(?:{_SET}|v\d+))*(?![a-z])(?P<after>.*)",
     re.I,
 )
 _WRAPPER = re.compile(r"images?|imgs?|imagest[rs]|dicoms?", re.I)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+
+
+class Known(NamedTuple):
+    """What a fitted model knows: its classes in lower case, and the spellings of its run's patients."""
+
+    classes: Collection[str] = ()
+    patients: Collection[str] = ()
+
+
+NOTHING_KNOWN = Known()
 
 
 def valid_text(name: str) -> str:
@@ -35,6 +50,22 @@ def is_hidden(name: str) -> bool:
 def split_of(folders: Folders) -> str | None:
     """The split that the innermost split folder names."""
     return next((match.lastgroup for name in reversed(folders) if (match := _SPLIT.fullmatch(name))), None)
+
+
+def sibling_splits(places: Collection[Folders]) -> dict[Folders, tuple[str, str]]:
+    """The split and the other words of each folder that differs from a sibling only in a split and a list marker."""
+    families: dict[tuple[Folders, str], dict[Folders, tuple[str, str]]] = defaultdict(dict)
+    for folder in {place[: depth + 1] for place in places for depth in range(len(place))}:
+        if match := _SPLIT_WITHIN.fullmatch(folder[-1]):
+            rest = (match["before"].rstrip(" _.-") + match["after"]).strip(" _.-")
+            split = next(name for name in ("train", "val", "test") if match[name])
+            families[folder[:-1], rest.casefold()][folder] = split, rest
+    return {
+        folder: (split, min(rest for _, rest in family.values()))
+        for family in families.values()
+        if len({split for split, _ in family.values()}) > 1
+        for folder, (split, _) in family.items()
+    }
 
 
 def classes_of(places: Collection[Folders]) -> dict[Folders, str | None]:

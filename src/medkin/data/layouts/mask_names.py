@@ -9,9 +9,9 @@ _MASK_FOLDER = re.compile(
     r"|.*ground[ _-]?truths?",
     re.I,
 )
-_HINT = re.compile(
-    r"[ ._-](?:lesion|roi|label|anno(?:tation)?|manual|contour|outline|superpixel)s?(?=[ _-]?\d*$)", re.I
-)
+_HINT_WORD = r"(?:lesion|roi|label|anno(?:tation)?|manual|contour|outline|superpixel|gt|mask|seg)s?"
+_HINT = re.compile(rf"[ ._-]{_HINT_WORD}(?=[ _-]?\d*$)", re.I)
+_FOLDER_HINT = re.compile(rf"(?<![a-z])(?:{_HINT_WORD}|ground|truth)(?![a-z])", re.I)
 _MASK_FILE = re.compile(
     r"(?:^|[ ._-])(?:masks?|seg|segm|segmentation|gt)(?:[ _-]?\d{1,2})?$|^(?:mask|segmentation)[ _-]?\d|^mask[ _-]",
     re.I,
@@ -24,6 +24,10 @@ def is_mask_folder(name: str) -> bool:
 
 def is_mask_file(name: str) -> bool:
     return bool(_MASK_FILE.search(stem(name)))
+
+
+def hints_at_masks(folder: str) -> bool:
+    return bool(_FOLDER_HINT.search(folder))
 
 
 def mask_hint(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from medkin.data.layouts.folders import Folders, split_of
 from medkin.errors import UserError
@@ -10,6 +10,7 @@ from medkin.errors import UserError
 EXAMPLE = r"such as '-(\d+)-' for DRUSEN-1083159-1.jpeg"
 # This many numbered folders are ids if their numbers are long, and that many whatever their numbers.
 FEWEST_IDS, MANY_IDS = 3, 50
+MOST_CODES = 9
 # After one of these words fewer are enough, but more than the ten buckets of an archive, such as p10 to p19.
 PERSON_WORDS, MANY_PERSONS = ("p", "pt", "person", "id"), 11
 
@@ -34,6 +35,7 @@ _VISIT = re.compile(
 _DATE = re.compile(r"(?:(?:19|20)\d\d([._-]?)[01]\d\1[0-3]\d|\d\d[._-]\d\d[._-](?:19|20)\d\d)(?:\D.*)?")
 _YEAR = re.compile(r"19[89]\d|20[0-3]\d")
 _HASH = re.compile(r"[0-9a-f-]{16,}", re.I)
+_CODE = re.compile(rf"(?!(?:{'|'.join(PERSON_WORDS)})[ _-]?\d)[a-z]{{0,3}}[ _-]?[1-9]\d{{2,3}}(?:\.\d)?", re.I)
 _SERIES_WORD = re.compile(
     r"(?<![a-z])(?:ct|cta|mri?|pet|pt|us|cr|dx|mg|x-?rays?|oct|anat|func|dwi|dti|adc|perf|swi|stir|cine|bold"
     r"|ax|axial|sag|sagittal|cor|coronal|frontal|lateral|ap|pa|cc|mlo|left|right|l|r|od|os|ed|es|sax?|lax?"
@@ -67,6 +69,10 @@ def is_date(name: str) -> bool:
     return bool(_DATE.fullmatch(name) or _YEAR.fullmatch(name))
 
 
+def is_hash(name: str) -> bool:
+    return bool(_HASH.fullmatch(name))
+
+
 def is_visit(name: str) -> bool:
     """Whether it is a session, a study, a date or a UID."""
     return bool(_VISIT.fullmatch(name) or _DATE.fullmatch(name))
@@ -91,26 +97,41 @@ def are_round(names: Collection[str]) -> bool:
     return bool(numbers) and any(all(number % step == 0 for number in numbers) for step in (8, 10))
 
 
-def id_folders(places: Collection[Folders]) -> set[tuple[int, str]]:
-    """The depths and names of the folders that are alike but for an id, such as LIDC-IDRI-0001 and LIDC-IDRI-0002."""
+def id_folders(places: Mapping[Folders, Collection[str]], classes: Collection[str]) -> list[set[tuple[int, str]]]:
+    """Families of folders, by depth and name, that are alike but for an id, such as LIDC-IDRI-0001 and LIDC-IDRI-0002.
+
+    Args:
+        places: With the patients that each plainly holds.
+        classes: Names in lower case that are known to be classes.
+    """
+    held: dict[tuple[int, str], set[str]] = defaultdict(set)
     splits: dict[tuple[int, str], set[str | None]] = defaultdict(set)
-    for place in places:
+    for place, patients in places.items():
         split = split_of(place)
         for folder in enumerate(place):
             splits[folder].add(split)
+            held[folder].update(patients)
     families = defaultdict(list)
     for depth, name in splits:
         is_other = is_visit(name) or is_numbered_class(name) or without_shard(name) != name or split_of((name,))
         if re.search(r"\d", name) and not is_other:
             first_word = "#" if _HASH.fullmatch(name) else "".join(re.findall(r"[^\W\d_]+", name)[:1])
             families[depth, first_word.casefold()].append(name)
-    return {
-        (depth, name)
+
+    def is_class(depth: int, name: str) -> bool:
+        """A class has several patients and is in every split."""
+        return len(held[depth, name]) > 1 or len(splits[depth, name] - {None}) > 1 or name.casefold() in classes
+
+    return [
+        {(depth, name) for name in names}
         for (depth, word), names in families.items()
-        # A class is in every split, and a patient in one.
-        if _are_ids(names, word) and 2 * sum(len(splits[depth, name] - {None}) > 1 for name in names) <= len(names)
-        for name in names
-    }
+        if _are_ids(names, word) and 2 * sum(is_class(depth, name) for name in names) <= len(names)
+    ]
+
+
+def are_codes(names: Collection[str]) -> bool:
+    """Whether they are few and short, as C340 is. Serial numbers are padded with zeros."""
+    return len(names) <= MOST_CODES and 2 * sum(bool(_CODE.fullmatch(name)) for name in names) > len(names)
 
 
 def _are_ids(names: list[str], word: str) -> bool:

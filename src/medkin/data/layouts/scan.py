@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from medkin.data.layouts.bids import beside_bids_scans
-from medkin.data.layouts.folder_labels import FOLDER_TARGET, with_folder_labels
-from medkin.data.layouts.folders import Located, valid_text
+from medkin.data.layouts.folder_labels import with_folder_labels
+from medkin.data.layouts.folders import NOTHING_KNOWN, Known, Located, valid_text
 from medkin.data.layouts.layout import LAYOUTS
 from medkin.data.layouts.mask_detection import find_masks
 from medkin.data.layouts.mask_names import is_mask_file
@@ -46,7 +46,7 @@ class Scan:
     notes: list[str] = field(default_factory=list)
 
 
-def scan(root: Path, options: DataOptions, cache: Path | None = None) -> Scan:
+def scan(root: Path, options: DataOptions, cache: Path | None = None, known: Known = NOTHING_KNOWN) -> Scan:
     """Scan a folder, or take one file, which is always an image and brings any other channels of its case.
 
     The files opened are DICOM files, those of no known extension, and a few where a name leaves open what is a mask.
@@ -54,6 +54,7 @@ def scan(root: Path, options: DataOptions, cache: Path | None = None) -> Scan:
     Args:
         root: Class folders, any tree of images, cases, a DICOM series or one file.
         cache: Where what is read of DICOM headers is kept for the next scan.
+        known: Settles which folders are classes and which patients, where a fitted model reads them.
     """
     root = Path(os.path.normpath(Path(root).expanduser().absolute()))
     # Path.exists raises where a parent cannot be entered.
@@ -72,8 +73,7 @@ def scan(root: Path, options: DataOptions, cache: Path | None = None) -> Scan:
     found.passed_over = +found.passed_over
     if not located:
         raise UserError(next(iter(found.unreadable.values()), None) or _no_images(root, found))
-    literal = options.reader_version < 2 or options.target == FOLDER_TARGET
-    sources = with_folder_labels(located, found.notes, options.patient_pattern, literal)
+    sources = with_folder_labels(located, found.notes, options, known)
     found.sources = sorted(_with_valid_names(sources), key=lambda source: source.id)
     return found
 
