@@ -192,3 +192,13 @@ def test_nibabels_other_samples_are_passed_over_and_counted():
     found = scan(SAMPLES)
     assert sum(found.passed_over.values()) + len(found.sources) == len(list(SAMPLES.iterdir()))
     assert {source.id for source in found.sources} == {path.name for path in SAMPLES.glob("*.[nd][ic][im]*")}
+
+
+def test_a_series_folder_brings_its_cases_other_channels_and_a_lone_slice_says_what_it_lacks(tmp_path, write_series):
+    paths = write_series(tmp_path / "x/T2", VOLUME, Modality="MR")
+    write_series(tmp_path / "x/ADC", 255 - VOLUME, Modality="MR")
+    for root in ("x", "x/ADC"):
+        (source,) = scan(tmp_path / root, modalities=["T2", "ADC"]).sources
+        assert (source.id, source.path) == ("x", tmp_path / "x")
+        np.testing.assert_allclose(decode(source).pixels * 255, np.stack([VOLUME, 255 - VOLUME], 1), 1e-5)
+    assert any("give the folder" in note for note in scan(paths[0]).notes)

@@ -49,7 +49,10 @@ def page_section(index: Index, name: str, everything: bool) -> Section:
     labelled = outputs.items[task.column].notna()
     unseen = labelled & held_out(outputs.items)
     if not labelled.any():
-        raise UserError(f"{folder} has no labels to score. Export it with class folders or --data.table.")
+        raise UserError(
+            f"{folder} has no labels to score. Export it with class folders or --data.table, or with "
+            "--data.target folder if its folders were set aside."
+        )
     if not (everything or unseen.any()):
         raise UserError(f"{folder} has no labelled item that its model has not seen. Export it with a test split.")
     slices = outputs.take(labelled if everything else unseen)

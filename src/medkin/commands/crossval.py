@@ -123,7 +123,9 @@ def crossval(
     catalogue = read_catalogue(settings.options, device=training_device(settings))
     items = catalogue.items[catalogue.items[catalogue.task.column].notna()]
     if items.empty:
-        raise UserError("Cross-validation needs labels. Give them by class folders or --data.table.")
+        raise UserError(
+            f"Cross-validation needs labels. Give them by class folders or --data.table.{catalogue.noted()}"
+        )
     splits, task = make_folds(items, catalogue.task, folds, settings.options), catalogue.task.for_items(items)
     say(*catalogue.notes)
     design = make_module(settings).design

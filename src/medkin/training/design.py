@@ -106,6 +106,7 @@ class Design:
             raise UserError(
                 f"The training items have {found}, and this model learns from two or more classes. Give labels by "
                 "class folders or --data.table, or use denception_descriptors.yaml, which needs none."
+                f"{data.catalogue.noted()}"
             )
         say(*mask_notes(model.recipe, data.catalogue.items))
         copied = earlier.copy_weights(model) if earlier else {}

@@ -18,7 +18,7 @@ from medkin.data.layouts.mask_pattern import MaskPattern, namesakes
 from medkin.data.layouts.medmnist import archive_of
 from medkin.data.layouts.modalities import Cases, channel_files, join_channels
 from medkin.data.layouts.selection import Selection
-from medkin.data.layouts.series import find_dicom
+from medkin.data.layouts.series import find_dicom, lone_slice_notes
 from medkin.data.layouts.walk import MASKS, File, Walk, file_type
 from medkin.data.options import DataOptions
 from medkin.errors import UserError
@@ -63,8 +63,11 @@ def scan(root: Path, options: DataOptions, cache: Path | None = None, known: Kno
     pattern, found = MaskPattern(options.mask_pattern) if options.mask_pattern else None, Scan()
     if root.is_dir():
         located, left_out = _scan_folder(root, pattern, options, cache, found)
+        if [source.kind for _, source in located] == ["series"]:
+            for channel in channel_files(root, options.modalities)[1:]:
+                located += _scan_folder(channel, None, options, cache, Scan())[0]
     else:
-        located, left_out = _lone_file(root, options), namesakes(root) if pattern else []
+        located, left_out = _lone_file(root, options, found), namesakes(root) if pattern else []
     cases = join_channels(located, options.modalities) if options.reader_version > 1 else Cases(located)
     found.modalities = cases.endings
     found.passed_over["files that are none of --data.modalities"] += len(cases.others)
@@ -119,7 +122,7 @@ def _source(file: File) -> Source:
     return Source(file.relative, kind, file.path, ((file.path,),))
 
 
-def _lone_file(path: Path, options: DataOptions) -> list[Located]:
+def _lone_file(path: Path, options: DataOptions, found: Scan) -> list[Located]:
     """The cases that it holds whole, or else the file as an image, with any other channels of its case."""
     whole = archive_of(path) or path
     cases = [case for layout in LAYOUTS.values() for case in layout.find_cases(whole.parent, (), [whole.name], [])]
@@ -131,6 +134,7 @@ def _lone_file(path: Path, options: DataOptions) -> list[Located]:
     for channel in channel_files(path, options.modalities):
         file = File((), channel, (channel.is_file() and file_type(channel)) or "raster")
         dicom = find_dicom([file], None, options.reader_version, ["*"])[0] if file.type == "dicom" else []
+        found.notes += lone_slice_notes(channel) if dicom else []
         located += dicom or [((), _source(file))]  # Decoding says why one has no picture.
     return located
 

@@ -63,7 +63,7 @@ def require_target(tables: TableSet, options: DataOptions, sources: list[Source]
     if len(folders) > 1 and _has_unused_label(tables, options):
         raise UserError(
             f"No column of {listing(options.tables)} is called label, and the folders are no classes. "
-            f"{target_advice(tables, options)}"
+            f"{target_advice(tables, options)} To use the folders all the same, pass --data.target folder."
         )
 
 
