@@ -89,5 +89,5 @@ def _past_sites(cuts: list[Cut]) -> list[Cut]:
     elif cuts[0].kind == "file":  # Here the long number is as likely a slice's.
         are_sites = len({cut.patient for cut in cuts}) == 1 and all(re.search(r"\d", c.longer().rest) for c in serials)
     else:
-        are_sites = len(sites) < FEWEST_PATIENTS or all(cut.rest[0] == "-" for cut in serials)
+        are_sites = len(sites) < FEWEST_PATIENTS
     return [cut.longer() if are_sites and cut in serials else cut for cut in cuts]
