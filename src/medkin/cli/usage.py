@@ -121,7 +121,7 @@ FLAGS: dict[str, dict[str, Any]] = {
 SETTINGS_HELP = """settings, over those of the checkpoint and the config:
   --data.root DIR       class folders, any tree of images or volumes, or multi-sequence MRI cases
   --data.table FILE ..  CSV or Excel files of labels, patients, splits or masks
-  --data.NAME VALUE     target, classes, patient_pattern, size, batch_size, skip_unreadable and more
+  --data.NAME VALUE     target, classes, patient_pattern, include, window, plane, modalities, size and more
   --model.NAME VALUE    lr, epochs, descriptors, classifier, optimizer, loss, augmentation, weights and more
   --trainer.NAME VALUE  any argument of Lightning's Trainer, such as max_epochs or devices
   --seed_everything N   fixes the training's random draws
