@@ -18,11 +18,11 @@ from medkin.imaging.regions import MRFRegion, OtsuRegion
 from medkin.networks import SVM
 from medkin.networks.eval_mode import eval_mode
 from medkin.networks.som import som_weights
-from medkin.precision import FLAGS, full_float32
+from medkin.precision import PRECISION_FLAGS, full_float32
 
 backends = torch.backends
 OLDER = (torch.get_float32_matmul_precision, lambda: backends.cuda.matmul.allow_tf32, lambda: backends.cudnn.allow_tf32)
-OFF = ["ieee"] * len(FLAGS) + ["highest", False, False]
+OFF = ["ieee"] * len(PRECISION_FLAGS) + ["highest", False, False]
 SETTINGS = [
     "pass",
     "backends.cuda.matmul.allow_tf32 = True",
@@ -40,7 +40,7 @@ SETTINGS = [
 
 def flags():
     """What every getter says, with None where torch refuses to answer."""
-    found = [torch._C._get_fp32_precision_getter(*flag) for flag in FLAGS]
+    found = [torch._C._get_fp32_precision_getter(*flag) for flag in PRECISION_FLAGS]
     for getter in OLDER:
         try:
             found.append(getter())
@@ -51,7 +51,7 @@ def flags():
 
 def reset():
     torch.set_float32_matmul_precision("highest")
-    for flag in FLAGS:
+    for flag in PRECISION_FLAGS:
         torch._C._set_fp32_precision_setter(*flag, "none")
     backends.cudnn.allow_tf32 = True
 

@@ -15,7 +15,7 @@ from scanning import scan
 
 from medkin.errors import UserError
 from medkin.io.decode import decode, load_image
-from medkin.io.source import Rules, Source
+from medkin.io.source import Source
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -33,12 +33,8 @@ def test_awkward_files_give_their_expected_results(shared, through):
     root = shared / "awkward"
     sources = {source.id: source for source in scan(root).sources}
 
-    def load(id):  # The expected greys of CT are a viewer's.
-        return (
-            load_image(root / id)
-            if through == "load_image"
-            else decode(sources[id], Rules(window=["header"])).pixels[0]
-        )
+    def load(id):
+        return load_image(root / id) if through == "load_image" else decode(sources[id]).pixels[0]
 
     for row in csv.DictReader((root / "expected.csv").read_text(encoding="utf-8").splitlines()):
         id, kind = row["file"], row["expectation"].split(":")[0]

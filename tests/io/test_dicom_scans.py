@@ -128,8 +128,10 @@ def test_unsupported_formats_are_counted_by_extension(tmp_path, write_dicom, gre
     ],
 )
 def test_hounsfield_units(tmp_path, write_dicom, grey, dtype, tags, expected):
-    (stored,) = read_dicom([write_dicom(tmp_path / "a", grey.astype(dtype), **tags)])
-    assert (stored.hounsfield, stored.modality) == (expected, tags["Modality"])
+    place = {"ImagePositionPatient": [0, 0, 0], "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
+    for own, expected_here in (place, expected), ({}, None if expected else expected):
+        (stored,) = read_dicom([write_dicom(tmp_path / "a", grey.astype(dtype), **tags, **own)])
+        assert (stored.hounsfield, stored.modality) == (expected_here, tags["Modality"])
 
 
 @pytest.mark.parametrize(

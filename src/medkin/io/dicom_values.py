@@ -15,14 +15,15 @@ _MAPS = re.compile(r"\b(R?CB[FV]|MTT|TTP|TMAX|EFF_ATOMIC_NUM|ELECTRON_DENSITY|MA
 
 
 def is_hounsfield(frame: Frame) -> bool | None:
-    """None where the units are unspecified, as ITK writes them for any CT."""
+    """None where the units are unspecified, as ITK writes them for any CT, or the picture is no scanner's slice."""
     dataset, tags = frame.dataset, frame.tags
     if tags.Modality != "CT" or tags.not_a_scan or _MAPS.search(tags.ImageType) or dataset.get("BitsStored", 16) <= 8:
         return False
     if frame.raw.dtype.kind == "u" and _lowest_input(dataset, frame.number) >= 0:
         return False
     units = text(holder(dataset, frame.number, _RESCALE), "RescaleType").upper()
-    return None if units == "US" else units in ("", "HU") or units.startswith("HOUN")
+    stated = units in ("", "HU") or units.startswith("HOUN")
+    return None if units == "US" or (stated and not frame.plane) else stated
 
 
 def stated_white(dataset: Dataset, raw: np.ndarray) -> float | None:

@@ -99,7 +99,8 @@ def refuse_backward_monitors(trainer: L.Trainer) -> None:
     """Lightning's callbacks take less for better unless told, and of medkin's scores only an error is so."""
     for callback in [*trainer.early_stopping_callbacks, *trainer.checkpoint_callbacks]:
         score = getattr(callback, "monitor", None) or ""
-        if score.startswith("val/") and score != "val/mae" and getattr(callback, "mode", None) == "min":
+        is_error = score == "val/mae" or "loss" in score
+        if score.startswith("val/") and not is_error and getattr(callback, "mode", None) == "min":
             raise UserError(f"{type(callback).__name__} would seek the lowest {score}. Give it the mode max.")
 
 
