@@ -202,3 +202,7 @@ def test_a_series_folder_brings_its_cases_other_channels_and_a_lone_slice_says_w
         assert (source.id, source.path) == ("x", tmp_path / "x")
         np.testing.assert_allclose(decode(source).pixels * 255, np.stack([VOLUME, 255 - VOLUME], 1), 1e-5)
     assert any("give the folder" in note for note in scan(paths[0]).notes)
+
+
+def test_a_plane_may_be_typed_in_any_case(cli):
+    assert "plane: coronal" in cli("check", "--data.plane", "Coronal", "--print_config").out
