@@ -161,11 +161,12 @@ def describe(
         done = in_threads(lambda portion: features_of(descriptors, map(reader, portion), device), jobs)
         return {i: values for some in progress(done, "Describing", len(jobs)) for i, values in some.items()}
 
-    described = describe_all(range(len(sources)), own_scale(data))
+    described = describe_all(range(len(sources)), own_scale(data)._replace(bit_depth=data.bit_depth or 0))
     scale = share_scale(sources, scales, data)
     notes = scan_notes(found, annotations) + refuse_unreadable(unreadable, data) + scale.notes
-    if scale.redo:
-        described |= describe_all(scale.redo, scale.options.rules)
+    # A depth that is given has already been used, which leaves only what may be CT.
+    if redo := [i for i in scale.redo if data.bit_depth is None or ((own := scales[i]) and any(own.units))]:
+        described |= describe_all(redo, scale.options.rules)
     if not described:
         raise UserError(f"No image in {data.root} can be read. {' '.join(notes)}")
     refuse_idle_options(data, scale, planes.values())

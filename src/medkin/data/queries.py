@@ -29,7 +29,8 @@ def read_queries(
     places = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | Path) else paths)]
     if not places:
         raise UserError("No paths were given. Name a file, a case or a folder.")
-    found, *others = (scan(place, replace(options, include=[], exclude=[])) for place in places)
+    every_file = replace(options, include=[], exclude=[])
+    found, *others = (scan(place, every_file) for place in places)
     for more in others:
         found.sources.extend(more.sources)
         found.unreadable.update(more.unreadable)

@@ -46,9 +46,8 @@ def read_case(source: Source, rules: Rules) -> Decoded:
     mask = None
     if source.masks:
         region = np.zeros((len(kept), 1, *size), bool)
-        region[:, 0][inside] = read_masks(source.masks, grid.values.shape, grid, rules.reader_version)[..., 0][box][
-            kept
-        ]
+        whole = read_masks(source.masks, grid.values.shape, grid, rules.reader_version)
+        region[:, 0][inside] = whole[..., 0][box][kept]
         mask = square_pixels(torch.from_numpy(region), grid.spacing)
     slices = square_pixels(torch.from_numpy(pixels), grid.spacing)
     return Decoded(

@@ -72,6 +72,13 @@ def is_even(heights: np.ndarray) -> bool:
     return bool(np.abs(heights - heights[0] - gap * np.arange(len(heights))).max() < EVEN * gap)
 
 
+def nearest_on_even_grid(heights: np.ndarray) -> np.ndarray:
+    """For each place of a grid at the usual gap, the nearest of these rising heights."""
+    gaps = np.diff(heights)
+    count = min(round(gaps.sum() / np.median(gaps)) + 1, 4 * len(heights))
+    return np.interp(np.linspace(heights[0], heights[-1], count), heights, np.arange(len(heights))).round().astype(int)
+
+
 def stack(planes: Sequence[Plane | None], fill: bool) -> Stack | None:
     """None if the planes form no volume. With `fill`, the nearest slice stands in for a missing one, unless axial."""
     known = [plane for plane in planes if plane]
@@ -88,9 +95,7 @@ def stack(planes: Sequence[Plane | None], fill: bool) -> Stack | None:
     span = known[order[-1]].position - first  # Under a tilted gantry, this is not along the normal.
     uneven = None if fill or is_even(heights) else (heights - heights[0]) * np.linalg.norm(span) / gaps.sum()
     if fill and np.abs(known[0].normal).argmax() != 2:
-        count = min(round(gaps.sum() / np.median(gaps)) + 1, 4 * len(order))
-        places = np.linspace(heights[0], heights[-1], count)
-        order = order[np.interp(places, heights, np.arange(len(order))).round().astype(int)]
+        order = order[nearest_on_even_grid(heights)]
     affine = np.eye(4)
     affine[:3] = np.column_stack([*steps[0].reshape(2, 3), span / (len(order) - 1), first])
     return Stack(order, np.diag([-1, -1, 1, 1]) @ affine, uneven)

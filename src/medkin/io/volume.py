@@ -9,6 +9,7 @@ import torch
 
 from medkin.errors import UserError
 from medkin.io.limits import check_size
+from medkin.io.planes import nearest_on_even_grid
 from medkin.io.source import PlaneName, Spacing
 
 LEAST_FILLED = 0.02
@@ -78,10 +79,9 @@ class Volume:
 
     def evenly_spaced(self, heights: np.ndarray) -> "Volume":
         """With slices that lie at these uneven heights repeated, so that the nearest fills in for a missing one."""
-        count = min(round(np.ptp(heights) / np.median(np.diff(heights))) + 1, 4 * len(heights))
-        nearest = np.interp(np.linspace(heights[0], heights[-1], count), heights, np.arange(len(heights)))
-        stretch = np.diag([1, 1, (len(heights) - 1) / (count - 1), 1])
-        return Volume(self.values[nearest.round().astype(int)], self.affine @ stretch)
+        nearest = nearest_on_even_grid(heights)
+        stretch = np.diag([1, 1, (len(heights) - 1) / (len(nearest) - 1), 1])
+        return Volume(self.values[nearest], self.affine @ stretch)
 
     def resampled(self, affine: np.ndarray, shape: tuple[int, ...]) -> "Volume":
         """On another grid of (columns, rows, slices), and 0 outside its own."""

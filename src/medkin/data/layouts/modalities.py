@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from medkin.data.layouts.folders import Folders, Located
-from medkin.data.layouts.nnunet import channel_endings, listed_channels
+from medkin.data.layouts.nnunet import channel_endings, is_image_folder, listed_channels
 from medkin.errors import UserError
 from medkin.io.channels import Channels, numbered
 from medkin.io.formats import IMAGE_SUFFIXES, stem
@@ -99,12 +99,10 @@ def channel_files(path: Path, given: Sequence[str]) -> list[Path]:
 
 def _with_fourth_axis(source: Source, listed: Callable[[Path], Channels]) -> Source:
     """The Decathlon names the channels that lie along one file's fourth axis."""
-    folder, is_one_channel = source.path.parent, re.search(r"_00\d\d$", stem(source.path.name))
-    names = (
-        listed(folder)
-        if source.kind == "volume" and folder.name in ("imagesTr", "imagesTs") and not is_one_channel
-        else ()
-    )
+    if source.kind != "volume" or not is_image_folder(source.path.parent):
+        return source
+    is_one_channel = re.search(r"_00\d\d$", stem(source.path.name))
+    names = () if is_one_channel else listed(source.path.parent)
     return replace(source, channels=_usable(names, len(names))) if len(names) > 1 else source
 
 

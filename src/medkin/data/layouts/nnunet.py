@@ -12,7 +12,10 @@ from medkin.io.formats import stem
 from medkin.io.source import Source
 
 _CHANNEL = re.compile(r"(.+)_(00[0-2]\d)")
-_FOLDER = re.compile(r"imagesT[rs]")
+
+
+def is_image_folder(folder: Path) -> bool:
+    return folder.name in ("imagesTr", "imagesTs")
 
 
 def channel_endings(sources: list[Source]) -> list[str]:
@@ -26,7 +29,7 @@ def channel_endings(sources: list[Source]) -> list[str]:
     endings = sorted(set().union(*cases.values()))
     if endings != [f"{n:04}" for n in range(len(endings))]:
         return []
-    if all(_FOLDER.fullmatch(folder.name) or listed_channels(folder) for folder in {folder for folder, _ in cases}):
+    if all(is_image_folder(folder) or listed_channels(folder) for folder in {folder for folder, _ in cases}):
         return endings
     volumes = all(source.kind == "volume" for source in sources) and len(endings) <= MOST_CHANNELS
     return endings if volumes and len(cases) > 1 and all(len(own) == len(endings) for own in cases.values()) else []

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
-from medkin.data.layouts.patient_names import are_round, is_date, is_hash
+from medkin.data.layouts.patient_names import are_round, first_word, is_date, is_hash
 
 # Fewer patients than this cannot fill the splits.
 FEWEST_PATIENTS = 4
@@ -57,7 +57,7 @@ def settled(cuts: Collection[Cut], known: Collection[str]) -> dict[Cut, Cut]:
     """
     families = defaultdict(list)
     for cut in cuts:
-        families[cut.kind, "".join(re.findall(r"[^\W\d_]+", cut.patient)[:1]).casefold()].append(cut)
+        families[cut.kind, first_word(cut.patient)].append(cut)
     return {
         first: known_cut(first, known) or last
         for family in families.values()

@@ -73,6 +73,11 @@ def is_hash(name: str) -> bool:
     return bool(_HASH.fullmatch(name))
 
 
+def first_word(name: str) -> str:
+    """In lower case, or empty if it has no letters."""
+    return "".join(re.findall(r"[^\W\d_]+", name)[:1]).casefold()
+
+
 def is_visit(name: str) -> bool:
     """Whether it is a session, a study, a date or a UID."""
     return bool(_VISIT.fullmatch(name) or _DATE.fullmatch(name))
@@ -115,8 +120,7 @@ def id_folders(places: Mapping[Folders, Collection[str]], classes: Collection[st
     for depth, name in splits:
         is_other = is_visit(name) or is_numbered_class(name) or without_shard(name) != name or split_of((name,))
         if re.search(r"\d", name) and not is_other:
-            first_word = "#" if _HASH.fullmatch(name) else "".join(re.findall(r"[^\W\d_]+", name)[:1])
-            families[depth, first_word.casefold()].append(name)
+            families[depth, "#" if is_hash(name) else first_word(name)].append(name)
 
     def is_class(depth: int, name: str) -> bool:
         """A class has several patients and is in every split."""
@@ -137,7 +141,7 @@ def are_codes(names: Collection[str]) -> bool:
 def _are_ids(names: list[str], word: str) -> bool:
     if len(names) < FEWEST_IDS or are_round(names) or all(map(is_date, names)):
         return False
-    long = [name for name in names if re.search(r"\d{3}", name) or _HASH.fullmatch(name)]
+    long = [name for name in names if re.search(r"\d{3}", name) or is_hash(name)]
     return len(names) >= (MANY_PERSONS if word in PERSON_WORDS else MANY_IDS) or 2 * len(long) > len(names)
 
 

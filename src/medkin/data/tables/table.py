@@ -15,7 +15,7 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from medkin.errors import UserError
-from medkin.io.formats import IMAGE_SUFFIXES
+from medkin.io.formats import GZIP, IMAGE_SUFFIXES
 from medkin.spreadsheet import unescape
 
 MAX_TABLE_BYTES = 256 * 2**20
@@ -112,7 +112,7 @@ def _check_size(name: str, size: int = 0, cells: int = 0) -> None:
 def _read_text(name: str, path: Path) -> str:
     content = path.read_bytes()
     try:
-        if content.startswith(b"\x1f\x8b"):
+        if content.startswith(GZIP):
             content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_TABLE_BYTES + 1)
             _check_size(name, len(content))
         return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
