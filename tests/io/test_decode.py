@@ -272,3 +272,9 @@ def test_a_case_has_any_number_of_named_channels(tmp_path, write_nifti):
     ):
         with pytest.raises(UserError, match=message):
             decode(replace(case, files=(*files[:4], last)))
+
+
+def test_an_unknown_intensity_rule_is_refused_for_a_source_too(tmp_path, grey, decode_only):
+    Image.fromarray(grey).save(tmp_path / "a.png")
+    with pytest.raises(UserError, match="no intensity rule 'min-max'"):
+        decode_only(tmp_path, intensity="min-max")

@@ -35,8 +35,7 @@ def load_image(
         bit_depth: For a 16-bit file that does not state how many bits it uses. By default this file alone decides.
         window: As `--data.window`, where None is CT's own scale. By default it is the header's, as in a viewer.
     """
-    if intensity not in get_args(Intensity):
-        raise UserError(f"There is no intensity rule {intensity!r}; choose {' or '.join(get_args(Intensity))}.")
+    _check_intensity(intensity)
     path, rules = Path(path).expanduser(), Rules(intensity, bit_depth, window=read_windows(window))
     with reading(path):
         stacks, format = read([path], by_position=False)
@@ -48,6 +47,7 @@ def load_image(
 
 def decode(source: Source, rules: Rules = DEFAULT_RULES) -> Decoded:
     """A source's items. Any failure is a UserError that names the file."""
+    _check_intensity(rules.intensity)
     with reading(source.path):
         if source.reader:
             return source.reader(source, rules)
@@ -109,3 +109,8 @@ def _as_channels(channels: list[Stored], names: Channels) -> Stored:
             raise UserError(f"its {name} is in colour, or of another size than its {names[0]}; replace it")
         planes.append(values)
     return replace(first, values=np.concatenate(planes, -1), channels=len(planes), frames=None)
+
+
+def _check_intensity(intensity: str) -> None:
+    if intensity not in get_args(Intensity):
+        raise UserError(f"There is no intensity rule {intensity!r}; choose {' or '.join(get_args(Intensity))}.")
