@@ -1,8 +1,9 @@
 import pytest
 import torch
+from scipy import ndimage
 
 from medkin.errors import UserError
-from medkin.imaging.regions import MRFRegion, OtsuRegion
+from medkin.imaging.regions import MRFRegion, OtsuRegion, _neighbours
 
 both = pytest.mark.parametrize("region", [OtsuRegion(), MRFRegion()], ids=["otsu", "mrf"])
 
@@ -45,6 +46,26 @@ def test_flat_and_two_level_images(region, device):
 def test_an_image_ignores_the_rest_of_its_batch(region, device):
     images = torch.cat([phantom(0.02 * seed, seed=seed)[0] * (seed % 5) / 4 for seed in range(14)]).to(device)
     assert torch.equal(region(images), torch.cat([region(image[None]) for image in images]))
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 1, 1), (1, 3, 4, 9), (1, 3, 23, 1), (2, 3, 11, 8), (7, 3, 5, 6)])
+def test_neighbours_match_scipy(shape):
+    planes = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+    expected = ndimage.correlate(planes.numpy(), [[[[1, 1, 1], [1, 0, 1], [1, 1, 1]]]], mode="constant")
+    torch.testing.assert_close(_neighbours(planes), torch.from_numpy(expected))
+
+
+@pytest.mark.parametrize("rows", [1, 7])
+def test_mrf_gives_the_same_mask_a_few_rows_at_a_time(rows):
+    images, region = phantom(0.1)[0], MRFRegion()
+    region.cpu_chunk = rows * images.shape[3]
+    assert torch.equal(region(images), MRFRegion()(images))
+
+
+def test_mrf_updates_the_foreground_to_its_edges():
+    images = phantom(0.1)[0][..., 35:60, 35:70]
+    framed = MRFRegion()(torch.nn.functional.pad(images, (3, 9, 5, 2)))
+    assert torch.equal(framed[..., 5:-2, 3:-9], MRFRegion()(images))
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,6 @@ def check_images(name: str, images: Tensor) -> None:
     if not images.is_floating_point():
         raise UserError(f"{name} takes floats in [0, 1], not {images.dtype}: divide by the largest possible value.")
     if len(images):
-        low, high = (value.item() for value in images.detach().aminmax())
+        low, high = images.amin().item(), images.amax().item()  # Quicker than one `aminmax` on the CPU.
         if not (low >= -ROUNDING and high <= 1 + ROUNDING):
             raise UserError(f"{name} takes values in [0, 1], but these run from {low:g} to {high:g}: rescale them.")

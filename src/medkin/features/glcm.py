@@ -9,6 +9,7 @@ from torch import Tensor
 from medkin.errors import UserError
 from medkin.features.descriptor import Descriptor
 from medkin.imaging.colour import HSV_CHANNELS, luminance, to_hsv
+from medkin.imaging.compiled import compiled_loops
 from medkin.imaging.grey import quantise
 from medkin.imaging.pixels import count_bins
 
@@ -52,6 +53,8 @@ class GLCM(Descriptor):
         if channels not in CHANNELS:
             raise UserError(f"GLCM got channels={channels!r}: choose from {', '.join(CHANNELS)}.")
         self.levels, self.channels = levels, channels
+        # Enough pixels to outweigh the many small calls on the matrices, unless those would outgrow the cache.
+        self.cpu_chunk = 2**20 if levels <= 32 else None
         self.offsets = [
             (round(distance * math.sin(angle)), round(distance * math.cos(angle)))
             for angle in map(math.radians, angles)
@@ -66,15 +69,17 @@ class GLCM(Descriptor):
             planes = to_hsv(images) if self.channels == "hsv" else luminance(images)
         if mask is not None:
             mask = mask.expand_as(planes).flatten(0, 1)
-        pairs = Pairs(_count(quantise(planes, self.levels).flatten(0, 1), self.levels, self.offsets, mask))
+        pairs = Pairs(_count(planes.flatten(0, 1), self.levels, self.offsets, mask))
         values = torch.stack([getattr(pairs, name)() for name in self.properties], dim=2)
         return values.mean(0).reshape(len(images), -1)
 
 
-def _count(levels: Tensor, size: int, offsets: list[tuple[int, int]], mask: Tensor | None) -> Tensor:
-    """Levels (planes, H, W) → counts (offsets, |i − j|, planes, min(i, j)), as far as the widest gap that occurs."""
-    row = len(levels) * size
-    levels = levels.to(torch.int16 if size * row < 2**15 else torch.int32)
+def _count(planes: Tensor, size: int, offsets: list[tuple[int, int]], mask: Tensor | None) -> Tensor:
+    """Planes (P, H, W) → counts (offsets, |i − j|, P, min(i, j)) of `size` levels, up to the widest gap that occurs."""
+    if loops := compiled_loops(planes):
+        return loops.count_pairs(planes, size, offsets, mask)
+    row = len(planes) * size
+    levels = quantise(planes, size).to(torch.int16 if size * row < 2**15 else torch.int32)
     # A start of its own for each plane passes through the minimum, and leaves the gap alone.
     levels += torch.arange(0, row, size, dtype=levels.dtype, device=levels.device)[:, None, None]
     by_offset = []

@@ -4,10 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from medkin.imaging.compiled import compiled_loops
 from medkin.imaging.grey import quantise
 from medkin.imaging.pixels import histogram
 
 BAND = 64  # ends tried at once: a band stays in cache, and skips the starts that lie past it
+HISTOGRAMS = 32  # searched at once on the CPU, for the same reason
 
 
 def otsu_thresholds(grey: Tensor, classes: int = 3, mask: Tensor | None = None) -> Tensor:
@@ -15,15 +17,22 @@ def otsu_thresholds(grey: Tensor, classes: int = 3, mask: Tensor | None = None) 
 
     With fewer distinct levels than classes, darker classes stay empty, and their threshold may be −1.
     """
-    return _first_levels(histogram(quantise(grey), 256, mask), classes).int() - 1
+    return _first_levels(_levels_and_histogram(grey, mask)[1], classes).int() - 1
 
 
 def brightest_class(grey: Tensor, classes: int = 3, mask: Tensor | None = None) -> Tensor:
     """The pixels of the mask above the last Otsu threshold, as bool (B, 1, H, W)."""
+    levels, counts = _levels_and_histogram(grey, mask)
+    first = _first_levels(counts, classes)[:, -1, None, None, None]
+    region = levels.ge_(first.byte()).view(torch.bool)  # Comparing in place is vectorised, and into bools is not.
+    return region if mask is None else region.logical_and_(mask)
+
+
+def _levels_and_histogram(grey: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    if loops := compiled_loops(grey):
+        return loops.levels_and_histogram(grey, mask)
     levels = quantise(grey)
-    first = _first_levels(histogram(levels, 256, mask), classes)[:, -1, None, None, None]
-    region = levels.byte() >= first.byte()
-    return region if mask is None else region & mask
+    return levels.byte(), histogram(levels, 256, mask)
 
 
 def _first_levels(counts: Tensor, classes: int) -> Tensor:
@@ -32,6 +41,8 @@ def _first_levels(counts: Tensor, classes: int) -> Tensor:
     Between-class variance is a sum of moment² / mass over the classes, so dynamic programming maximises it:
     best[k][end] is the greatest sum for the levels below `end`, cut into k + 1 classes.
     """
+    if counts.is_cpu and len(counts) > HISTOGRAMS:
+        return torch.cat([_first_levels(part, classes) for part in counts.split(HISTOGRAMS)])
     counts, levels = counts.double(), torch.arange(256, device=counts.device)
     total = counts.sum(1, keepdim=True)
     # Centred on the mean, the moments of all levels sum to 0, and float32 holds their differences well.

@@ -29,6 +29,11 @@ def exceeds(left: Tensor, right: Tensor | float) -> Tensor:
     return torch.gt(left, right, out=torch.empty_like(left))
 
 
+def positive(values: Tensor) -> Tensor:
+    """`values > 0`. On the CPU, NumPy vectorises a comparison into bools, and torch does not."""
+    return torch.from_numpy(values.detach().numpy() > 0) if values.is_cpu else values > 0
+
+
 def for_scattering(values: Tensor) -> Tensor:
     """The values in a type whose scattered sums, once back in float32, are the same on every call.
 
