@@ -1,11 +1,13 @@
 """Time each descriptor against scikit-image, SciPy or NumPy, with one thread on each side.
 
-Usage: python benchmarks/descriptors.py GREY_FOLDER COLOUR_FOLDER [--sizes 64 299 1024] [--only GLCM LBP]
+Usage: python benchmarks/descriptors.py GREY_FOLDER COLOUR_FOLDER [--sizes 64 299 1024] [--only GLCM LBP] [--plain]
+
+`GLCM` and Otsu are timed as in a long job, with their compiled loops loaded; with `--plain`, as in a short one.
 """
 
 import argparse
 import time
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +19,14 @@ from skimage import color, feature, filters, measure
 from threadpoolctl import threadpool_limits
 
 from medkin import features
+from medkin.imaging import compiled
+from medkin.imaging.otsu import brightest_class
 from medkin.imaging.regions import MRFRegion, OtsuRegion
 
 PIXELS = 2**20  # of one timed batch
-PEER_SECONDS = 0.3  # the peer loops over a batch's images for about this long
+SECONDS = 0.15  # how long each side goes on for in a round: the peer image by image, and medkin batch by batch
 ROUNDS = 3
+ANGLES, PROPERTIES = np.arange(4) * np.pi / 4, ("contrast", "correlation", "energy", "homogeneity")
 
 
 def texture_vesselness(grey):
@@ -42,8 +47,25 @@ def ridge_map(ridge, grey):
 
 
 def glcm(levels, grey):
-    matrix = feature.graycomatrix(grey // (256 // levels), [1], np.arange(4) * np.pi / 4, levels, symmetric=True)
-    return [feature.graycoprops(matrix, name).mean() for name in ("contrast", "correlation", "energy", "homogeneity")]
+    matrix = feature.graycomatrix(grey // (256 // levels), [1], ANGLES, levels, symmetric=True)
+    return [feature.graycoprops(matrix, name).mean() for name in PROPERTIES]
+
+
+def masked_glcm(grey):
+    """Pixels outside take a 33rd level, whose row and column are dropped."""
+    matrix = feature.graycomatrix(np.where(disc(len(grey)), grey // 8, 32), [1], ANGLES, 33, symmetric=True)
+    return [feature.graycoprops(matrix[:32, :32], name).mean() for name in PROPERTIES]
+
+
+@cache
+def disc(size):
+    """A mask of half the picture, made once for both sides."""
+    steps = np.linspace(-1, 1, size)
+    return np.hypot(steps[:, None], steps) < 0.8
+
+
+def in_disc(descriptor, images):
+    return descriptor(images, torch.from_numpy(disc(images.shape[2])).expand_as(images))
 
 
 def lbp(grey):
@@ -56,6 +78,11 @@ def hog(grey):
 
 def otsu_region(grey):
     return grey > filters.threshold_multiotsu(grey)[-1]
+
+
+def masked_otsu_region(grey):
+    mask = disc(len(grey))
+    return (grey > filters.threshold_multiotsu(grey[mask])[-1]) & mask
 
 
 def region_shape(grey):
@@ -89,10 +116,12 @@ CASES = {  # name: the Pillow mode of the images, medkin, and the peer if there 
     "frangi": ("L", features.frangi, partial(ridge_map, filters.frangi)),
     "GLCM(levels=256)": ("L", features.GLCM(256), partial(glcm, 256)),
     "GLCM": ("L", features.GLCM(), partial(glcm, 32)),
+    "GLCM, masked": ("L", partial(in_disc, features.GLCM()), masked_glcm),
     "LBP": ("L", features.LBP(), lbp),
     "HOG": ("L", features.HOG(), hog),
     "RegionShape": ("L", features.RegionShape(), region_shape),
     "OtsuRegion": ("L", OtsuRegion(), otsu_region),
+    "Otsu, masked": ("L", partial(in_disc, lambda grey, mask: brightest_class(grey, 3, mask)), masked_otsu_region),
     "ColourMoments": ("RGB", features.ColourMoments(), colour_moments),
     "HSVHistogram": ("RGB", features.HSVHistogram(), hsv_histogram),
     "ColourClusters": ("RGB", CLUSTERS, partial(colour_clusters, CLUSTERS.palette.numpy())),
@@ -109,18 +138,12 @@ def load(folder, mode, size):
     return np.stack([np.asarray(Image.open(path).convert(mode).resize((size, size))) for path in chosen])
 
 
-def time_peer(peer, pictures):
+def seconds_a_call(function, inputs):
     start, done = time.process_time(), 0
-    while (spent := time.process_time() - start) < PEER_SECONDS:
-        peer(pictures[done % len(pictures)])
+    while (spent := time.process_time() - start) < SECONDS:
+        function(inputs[done % len(inputs)])
         done += 1
     return spent / done
-
-
-def time_medkin(descriptor, images):
-    start = time.process_time()
-    descriptor(images)
-    return (time.process_time() - start) / len(images)
 
 
 def main():
@@ -129,9 +152,11 @@ def main():
     parser.add_argument("colour", type=Path, help="a folder of colour images")
     parser.add_argument("--sizes", type=int, nargs="+", default=[64, 299, 1024])
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--plain", action="store_true", help="count with torch, as a short job does")
     options = parser.parse_args()
     torch.set_num_threads(1)
     threadpool_limits(1)
+    compiled.PLAIN_PIXELS = float("inf") if options.plain else 0
     print("| Descriptor | Pixels | Peer, ms an image | medkin, ms an image | Ratio |\n|---|--:|--:|--:|--:|")
     for size in options.sizes:
         loaded = {"L": load(options.grey, "L", size), "RGB": load(options.colour, "RGB", size)}
@@ -143,11 +168,12 @@ def main():
             )
             # The two sides take turns and each keeps its best round, so that a busy spell does not favour either.
             rounds = [
-                (time_peer(peer, pictures) if peer else 0, time_medkin(descriptor, images)) for _ in range(ROUNDS)
+                (seconds_a_call(peer, pictures) if peer else 0, seconds_a_call(descriptor, [images]) / len(images))
+                for _ in range(ROUNDS)
             ]
             theirs, ours = 1000 * np.min(rounds, axis=0)
-            against, ratio = (f"{theirs:.2f}", f"{theirs / ours:.1f}×") if peer else ("none", "")
-            print(f"| `{name}` | {size} | {against} | {ours:.2f} | {ratio} |", flush=True)
+            against, ratio = (f"{theirs:.3f}", f"{theirs / ours:.1f}×") if peer else ("none", "")
+            print(f"| `{name}` | {size} | {against} | {ours:.3f} | {ratio} |", flush=True)
 
 
 if __name__ == "__main__":
