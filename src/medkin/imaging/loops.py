@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 # Neighbours are alike, and a count must wait for the last one in the same place. So they take turns among tables.
-TABLES = 4
+TABLES = 8
 PIXELS_PER_BIN = 16  # the fewest that pay for clearing and adding up several tables
 
 
