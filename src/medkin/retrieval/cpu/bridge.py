@@ -67,15 +67,15 @@ def _wrapped(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) ->
 
 
 @cache
-def compiled(build: Callable[[int], Callable[..., Any]], measure: measures.Measure) -> Callable[..., Any]:
+def compiled(build: Callable[[int], Callable[..., Any]], measure: measures.Measure, allocates: bool = False) -> Callable[..., Any]:
     """The kernel that `build` gives for this measure, from Numba's cache if it is there."""
     number = BY_NUMBER.index(measure)
     kernel = build(number)
     # Numba notices changes to the kernel's own file alone, so its name in the cache stands for the other sources.
     sources = [Path(inputs.__file__), Path(measures.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
     kernel.__qualname__ = f"{build.__name__}_{number}_{zlib.crc32(b''.join(map(Path.read_bytes, sources))):x}"
-    # The kernels allocate nothing. Without its runtime, Numba counts no references to the arrays that threads share.
-    jitted = numba.njit(nogil=True, no_cfunc_wrapper=True, _nrt=False)(kernel)  # type: ignore[call-overload]
+    # Without its runtime, which only allocating needs, Numba counts no references to arrays.
+    jitted = numba.njit(nogil=True, no_cfunc_wrapper=True, _nrt=allocates)(kernel)  # type: ignore[call-overload]
     with suppress(RuntimeError):  # Raised if neither the package's folder nor the user's cache can be written.
         jitted.enable_caching()
     return jitted

@@ -11,6 +11,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import register_jitable
 
+from medkin.retrieval.cpu.heaps import replace_worst
 from medkin.retrieval.cpu.pairs import NORM, ROWS, exact_score, exact_scores, may_pass, write_facts
 from medkin.retrieval.cpu.screen import WIDTH, screen
 from medkin.retrieval.inputs import LARGEST
@@ -27,7 +28,6 @@ class Queries(NamedTuple):
 
 class Slab(NamedTuple):
     vectors: np.ndarray
-    rough: np.ndarray  # The same in float32.
     patients: np.ndarray
     first: int  # The place of its first row among all that are searched.
 
@@ -44,19 +44,9 @@ class Work(NamedTuple):
 
 
 @register_jitable(_nrt=False)
-def replace_worst(scores: Any, rows: Any, query: int, score: float, row: int) -> None:
-    """Each query's hits are a heap with the worst in place 0: the lowest score, and of those the highest row."""
-    place, k = 0, scores.shape[1]
-    while 2 * place + 1 < k:
-        child = 2 * place + 1
-        if child + 1 < k:
-            left, right = scores[query, child], scores[query, child + 1]
-            child += (right < left) | ((right == left) & (rows[query, child + 1] > rows[query, child]))
-        if scores[query, child] >= score:
-            break
-        scores[query, place], rows[query, place] = scores[query, child], rows[query, child]
-        place = child
-    scores[query, place], rows[query, place] = score, row
+def is_other(own: Any, query: int, patients: Any, row: int) -> bool:
+    """Whether the row is not of the query's patient. Both arrays are empty where patients do not count."""
+    return len(patients) == 0 or own[query] != patients[row]
 
 
 def describing(measure: int) -> Callable[..., None]:
@@ -82,7 +72,7 @@ def scoring(measure: int) -> Callable[..., None]:
 
 def searching_pairs(measure: int) -> Callable[..., int]:
     def kernel(queries: Queries, slab: Slab, work: Work) -> int:
-        count, block = len(slab.vectors), len(work.facts)
+        count, block, k = len(slab.vectors), len(work.facts), work.scores.shape[1]
         for first in range(0, count, block):
             for query in range(len(queries.vectors)):
                 for top in range(first, min(first + block, count), ROWS):
@@ -95,8 +85,8 @@ def searching_pairs(measure: int) -> Callable[..., int]:
                             continue
                         if score != score:
                             return slab.first + row
-                        if queries.patients[query] != slab.patients[row]:
-                            replace_worst(work.scores, work.rows, query, score, slab.first + row)
+                        if is_other(queries.patients, query, slab.patients, row):
+                            replace_worst(work.scores, work.rows, query, score, slab.first + row, k)
         return -1
 
     return kernel
@@ -104,7 +94,7 @@ def searching_pairs(measure: int) -> Callable[..., int]:
 
 def searching_panels(measure: int) -> Callable[..., int]:
     def kernel(queries: Queries, slab: Slab, work: Work, panels: Queries) -> int:
-        count, block = len(slab.vectors), len(work.facts)
+        count, block, k = len(slab.vectors), len(work.facts), work.scores.shape[1]
         for first in range(0, count, block):
             stop = min(first + block, count)
             for row in range(first, stop):
@@ -113,17 +103,17 @@ def searching_panels(measure: int) -> Callable[..., int]:
                     return slab.first + row
             for panel in range(len(work.floors)):
                 for top in range(first, stop, ROWS):
-                    screen(measure, panels, panel, slab.rough, top, work)
+                    screen(measure, panels, panel, slab.vectors, top, work)
                     for row in range(top, min(top + ROWS, stop)):
                         bits = work.passed[row - top]
                         while bits:
                             lane = trailing_zeros(bits)  # type: ignore[call-arg, var-annotated]
                             bits &= bits - 1
                             query = panel * WIDTH + lane
-                            if query < len(queries.vectors) and queries.patients[query] != slab.patients[row]:
+                            if query < len(queries.vectors) and is_other(queries.patients, query, slab.patients, row):
                                 score = exact_score(measure, queries, query, slab.vectors, row)
                                 if score > work.scores[query, 0]:
-                                    replace_worst(work.scores, work.rows, query, score, slab.first + row)
+                                    replace_worst(work.scores, work.rows, query, score, slab.first + row, k)
                                     work.floors[panel, lane] = work.scores[query, 0]
         return -1
 

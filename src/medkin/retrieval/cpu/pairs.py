@@ -45,18 +45,15 @@ def least_distance(kind: Total, total: Lanes, n: Lanes) -> Lanes:
     return least.like(0).where((least + (least - least)).compare("<", 0), least)  # Also 0 after an overflow.
 
 
-def greatest_product(total: Lanes, norm: Lanes, other_norm: Lanes, n: Lanes) -> Lanes:
-    """The largest true dot product that float32 can have turned into `total`. The 1e-15 covers underflow."""
-    limit = norm * (other_norm * (1 + 1e-9))  # Cauchy and Schwarz's, which holds after an overflow too.
-    greatest = (total + (total - total)).double() + (norm + 1e-15) * ((other_norm + 1e-15) * _rounding(n))
-    return limit.where(greatest.compare(">", limit), greatest)
+def _places_from(builder: ir.IRBuilder, top: ir.Value, count: ir.Value) -> list[ir.Value]:
+    """`ROWS` places from `top` on. Past `count`, the last place stands in."""
+    last = builder.sub(count, I64(1))
+    places = (builder.add(top, I64(offset)) for offset in range(ROWS))
+    return [builder.select(builder.icmp_signed("<", place, last), place, last) for place in places]
 
 
 def rows_from(builder: ir.IRBuilder, gallery: KernelArray, top: ir.Value) -> list[ir.Value]:
-    """`ROWS` rows from `top` on. Past the end, the last row stands in."""
-    last = builder.sub(gallery.shape[0], I64(1))
-    rows = (builder.add(top, I64(offset)) for offset in range(ROWS))
-    return [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
+    return _places_from(builder, top, gallery.shape[0])
 
 
 def _over_places(
@@ -73,14 +70,14 @@ def _over_places(
     return accumulate(builder, tails, accumulate(builder, whole, state, run), lambda _, state: run(whole, state, rest))
 
 
-def _sums(
+def sums(
     measure: Measure, query: ir.Value, gallery: KernelArray, rows: list[ir.Value], wide: bool = True
 ) -> list[Lanes]:
     """With one lane a row: the total, the row's size, its sum of squares, and `s`. LLVM drops what goes unused."""
     builder = gallery.builder
 
-    def add_row(x: Lanes, y: Lanes, total: Lanes, *sums: Lanes) -> list[Lanes]:
-        magnitudes, squares, b, s = sums
+    def add_row(x: Lanes, y: Lanes, total: Lanes, *others: Lanes) -> list[Lanes]:
+        magnitudes, squares, b, s = others
         filled = y.compare("!=", 0)
         b, s = (b + 1).where(filled, b), (s + 1).where(builder.and_(filled, x.compare("!=", 0)), s)
         x, y = (x.double(), y.double()) if wide else (x, y)
@@ -103,7 +100,7 @@ def _sums(
 
 
 def _scores(measure: Measure, queries: Any, query: ir.Value, gallery: KernelArray, rows: list[ir.Value]) -> Lanes:
-    total, b, squares, s = _sums(measure, queries.vectors.at(query, 0), gallery, rows)
+    total, b, squares, s = sums(measure, queries.vectors.at(query, 0), gallery, rows)
     a, n = queries.facts.repeated(len(rows), query, SIZE), gallery.builder.sitofp(gallery.shape[1], F64)
     return a.like(float("nan")).where(squares.compare(">=", LARGEST**2), measure.formula(total, a, b, s, n))
 
@@ -121,6 +118,16 @@ def exact_scores(builder: Any, measure: Measure, queries: Any, query: Any, galle
     return cgutils.pack_array(builder, [scores.lane(offset) for offset in range(ROWS)])
 
 
+@step(types.UniTuple(types.float64, ROWS))
+def listed_scores(
+    builder: Any, measure: Measure, queries: Any, query: Any, gallery: KernelArray, listed: Any, at: Any, count: Any
+) -> ir.Value:
+    """`exact_score` for `ROWS` of the first `count` rows that are `listed`."""
+    rows = [builder.load(listed.at(place)) for place in _places_from(builder, at, count)]
+    scores = _scores(measure, queries, query, gallery, rows)
+    return cgutils.pack_array(builder, [scores.lane(offset) for offset in range(ROWS)])
+
+
 @step(types.boolean)
 def may_pass(
     builder: Any, measure: Measure, queries: Any, query: Any, gallery: KernelArray, top: Any, floor: Any
@@ -128,7 +135,7 @@ def may_pass(
     """False if none of `ROWS` rows scores above `floor`. Only divisions are slow enough in float64 to ask first."""
     if measure.total != Total.RELATIVE_GAPS or gallery.data.type.pointee != F32:
         return cgutils.true_bit
-    total, b, _, s = _sums(measure, queries.vectors.at(query, 0), gallery, rows_from(builder, gallery, top), wide=False)
+    total, b, _, s = sums(measure, queries.vectors.at(query, 0), gallery, rows_from(builder, gallery, top), wide=False)
     a, n = queries.facts.repeated(ROWS, query, SIZE), b.like(builder.sitofp(gallery.shape[1], F64))
     bound = measure.formula(least_distance(measure.total, total, n), a, b, s, n)
     passed = (bound + (total - total).double()).bits(">", floor)  # NaN passes, to be refused.
@@ -141,7 +148,7 @@ def write_facts(
 ) -> None:
     """Write a vector's size and norm into `facts[slot]`, and one bit for each non-zero place into `marks[slot]`."""
     start, n = vectors.at(row, 0), vectors.shape[1]
-    _, size, squares, _ = _sums(measure, start, vectors, [row])
+    _, size, squares, _ = sums(measure, start, vectors, [row])
     size.store(facts.at(slot, SIZE))
     (squares**0.5).store(facts.at(slot, NORM))
 

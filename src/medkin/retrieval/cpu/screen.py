@@ -1,4 +1,4 @@
-"""Ruling pairs out in float32, for a panel of queries and a few gallery rows at a time.
+"""Ruling pairs out by their gaps in float32, for a panel of queries and a few gallery rows at a time.
 
 A panel is `WIDTH` queries stored place by place, so that one query sits in each lane and the gallery is read where it
 lies. A pair passes if a bound on its score is above the query's floor, its k-th best score so far. A tie does not
@@ -13,8 +13,8 @@ from numba import types
 
 from medkin.retrieval.cpu.bridge import KernelArray, step
 from medkin.retrieval.cpu.lanes import AVX512, F32, F64, I32, I64, Lanes, accumulate
-from medkin.retrieval.cpu.pairs import NORM, ROWS, SIZE, add_term, greatest_product, least_distance, rows_from
-from medkin.retrieval.measures import Measure, Size, Total
+from medkin.retrieval.cpu.pairs import ROWS, SIZE, add_term, least_distance, rows_from
+from medkin.retrieval.measures import Measure, Size
 
 WIDTH = 64 if AVX512 else 16  # WIDTH × ROWS totals fit in the registers.
 FEW = WIDTH * ROWS // 16  # So few pairs cost less in float64 than all of them do in float32.
@@ -30,8 +30,8 @@ class Screen:
         self.marks, self.passed = work.marks, work.passed
         self.rows = rows_from(builder, gallery, top)
         self.slots = [builder.and_(row, builder.sub(work.facts.shape[0], I64(1))) for row in self.rows]
-        self.a, self.norm = (panels.facts.lanes(WIDTH, panel, fact, 0) for fact in (SIZE, NORM))
-        self.bs, self.norms = ([work.facts.repeated(WIDTH, slot, fact) for slot in self.slots] for fact in (SIZE, NORM))
+        self.a = panels.facts.lanes(WIDTH, panel, SIZE, 0)
+        self.bs = [work.facts.repeated(WIDTH, slot, SIZE) for slot in self.slots]
         self.n = self.a.like(builder.sitofp(gallery.shape[1], F64))
         self.floors = work.floors
 
@@ -63,10 +63,7 @@ class Screen:
             self.builder.store(bits, self.passed.at(offset))
 
     def by_totals(self, totals: list[Lanes], shared: list[Lanes]) -> None:
-        if self.measure.total == Total.PRODUCTS:
-            best = [greatest_product(t, self.norm, norm, self.n) for t, norm in zip(totals, self.norms, strict=True)]
-        else:
-            best = [least_distance(self.measure.total, total, self.n) for total in totals]
+        best = [least_distance(self.measure.total, total, self.n) for total in totals]
         self.record(list(map(self.passing, best, self.bs, shared)))
 
     def by_zeros_first(self) -> None:
