@@ -5,6 +5,8 @@ from typing import Any
 
 from numba.extending import register_jitable
 
+SHORT = 32  # So short a heap is quicker kept wholly in order, worst first.
+
 
 @register_jitable(_nrt=False)
 def _is_worse(score: float, row: int, other_score: float, other_row: int) -> bool:
@@ -12,8 +14,24 @@ def _is_worse(score: float, row: int, other_score: float, other_row: int) -> boo
 
 
 @register_jitable(_nrt=False)
-def replace_worst(scores: Any, rows: Any, query: int, score: float, row: int, k: int) -> None:
-    """In the heap that fills the query's first `k` places."""
+def replace_worst(scores: Any, rows: Any, query: int, score: float, row: int) -> None:
+    """Rows come in order, so this one loses any tie."""
+    k = scores.shape[1]
+    if k > SHORT:
+        _sink(scores, rows, query, score, row, k)
+        return
+    place = 0
+    for better in range(1, k):
+        if scores[query, better] >= score:
+            break
+        scores[query, better - 1], rows[query, better - 1] = scores[query, better], rows[query, better]
+        place = better
+    scores[query, place], rows[query, place] = score, row
+
+
+@register_jitable(_nrt=False)
+def _sink(scores: Any, rows: Any, query: int, score: float, row: int, k: int) -> None:
+    """Replace the worst of the heap that fills the query's first `k` places."""
     place = 0
     while 2 * place + 1 < k:
         child = 2 * place + 1
@@ -28,11 +46,16 @@ def replace_worst(scores: Any, rows: Any, query: int, score: float, row: int, k:
 
 @register_jitable(_nrt=False)
 def put_best_first(scores: Any, rows: Any) -> None:
-    for query in range(len(scores)):
-        for last in range(scores.shape[1] - 1, 0, -1):
+    count, k = scores.shape
+    for query in range(count):
+        for last in range(k - 1, 0 if k > SHORT else (k - 1) // 2, -1):
+            worst = 0 if k > SHORT else k - 1 - last
             score, row = scores[query, last], rows[query, last]
-            scores[query, last], rows[query, last] = scores[query, 0], rows[query, 0]
-            replace_worst(scores, rows, query, score, row, last)
+            scores[query, last], rows[query, last] = scores[query, worst], rows[query, worst]
+            if k > SHORT:
+                _sink(scores, rows, query, score, row, last)
+            else:
+                scores[query, worst], rows[query, worst] = score, row
 
 
 def ordering(measure: int) -> Callable[..., None]:

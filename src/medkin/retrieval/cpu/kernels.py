@@ -72,7 +72,7 @@ def scoring(measure: int) -> Callable[..., None]:
 
 def searching_pairs(measure: int) -> Callable[..., int]:
     def kernel(queries: Queries, slab: Slab, work: Work) -> int:
-        count, block, k = len(slab.vectors), len(work.facts), work.scores.shape[1]
+        count, block = len(slab.vectors), len(work.facts)
         for first in range(0, count, block):
             for query in range(len(queries.vectors)):
                 for top in range(first, min(first + block, count), ROWS):
@@ -86,7 +86,7 @@ def searching_pairs(measure: int) -> Callable[..., int]:
                         if score != score:
                             return slab.first + row
                         if is_other(queries.patients, query, slab.patients, row):
-                            replace_worst(work.scores, work.rows, query, score, slab.first + row, k)
+                            replace_worst(work.scores, work.rows, query, score, slab.first + row)
         return -1
 
     return kernel
@@ -94,7 +94,7 @@ def searching_pairs(measure: int) -> Callable[..., int]:
 
 def searching_panels(measure: int) -> Callable[..., int]:
     def kernel(queries: Queries, slab: Slab, work: Work, panels: Queries) -> int:
-        count, block, k = len(slab.vectors), len(work.facts), work.scores.shape[1]
+        count, block = len(slab.vectors), len(work.facts)
         for first in range(0, count, block):
             stop = min(first + block, count)
             for row in range(first, stop):
@@ -113,7 +113,7 @@ def searching_panels(measure: int) -> Callable[..., int]:
                             if query < len(queries.vectors) and is_other(queries.patients, query, slab.patients, row):
                                 score = exact_score(measure, queries, query, slab.vectors, row)
                                 if score > work.scores[query, 0]:
-                                    replace_worst(work.scores, work.rows, query, score, slab.first + row, k)
+                                    replace_worst(work.scores, work.rows, query, score, slab.first + row)
                                     work.floors[panel, lane] = work.scores[query, 0]
         return -1
 

@@ -71,7 +71,7 @@ def _over_places(
 
 
 def sums(
-    measure: Measure, query: ir.Value, gallery: KernelArray, rows: list[ir.Value], wide: bool = True
+    measure: Measure, query: ir.Value, gallery: KernelArray, rows: list[ir.Value], wide: bool = True, lead: int = AHEAD
 ) -> list[Lanes]:
     """With one lane a row: the total, the row's size, its sum of squares, and `s`. LLVM drops what goes unused."""
     builder = gallery.builder
@@ -87,7 +87,7 @@ def sums(
         # Reading several rows at once hides from the processor that the gallery is read in order.
         ahead = builder.gep(gallery.at(rows[-1], gallery.shape[1]), [builder.mul(index, I64(LANES * len(rows)))])
         for row in range(len(rows)):
-            prefetch(builder, builder.gep(ahead, [I64(AHEAD + LANES * row)]))
+            prefetch(builder, builder.gep(ahead, [I64(lead + LANES * row)]))
         return [lanes for row, y in enumerate(ys) for lanes in add_row(x, y, *state[5 * row : 5 * row + 5])]
 
     zeros = [Lanes.filled(builder, F64(0) if wide else F32(0), LANES)] * 3 + [Lanes.filled(builder, I32(0), LANES)] * 2

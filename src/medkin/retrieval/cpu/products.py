@@ -18,25 +18,33 @@ from numba.extending import register_jitable
 from medkin.retrieval.cpu.bridge import BY_NUMBER, KernelArray, step
 from medkin.retrieval.cpu.heaps import put_best_first, replace_worst
 from medkin.retrieval.cpu.kernels import Queries, is_other
-from medkin.retrieval.cpu.lanes import F32, I64, Lanes, accumulate, folded, joined
+from medkin.retrieval.cpu.lanes import F32, I64, LANES, Lanes, accumulate, folded, joined
 from medkin.retrieval.cpu.pairs import NORM, ROWS, SIZE, listed_scores, rows_from, sums, write_facts
 from medkin.retrieval.cpu.screen import WIDTH
 from medkin.retrieval.inputs import LARGEST
-from medkin.retrieval.measures import Measure, Size
+from medkin.retrieval.measures import MEASURES, Measure, Size
 
 BLOCK = 2048  # Gallery rows estimated at once.
 GROUPS = 64  # Estimates read at once.
 RUN = 64  # Places summed apart from the rest, which keeps the rounding of a long vector small.
-LOW, HIGH = 1e-25, 1e25  # The sums of squares between which float32 neither underflows nor overflows.
+FEW = WIDTH // 3  # So few queries are quicker one by one than as a panel.
+LOW, HIGH = np.float32(1e-25), np.float32(1e25)  # Sums of squares that float32 neither underflows nor overflows near.
+PRODUCT = BY_NUMBER.index(MEASURES["cosine"])  # Any of these measures stands for all while multiplying.
+NO_MARKS = np.empty((0, 0), np.int32)
+
+
+def _parts(builder: ir.IRBuilder, count: ir.Value, size: int) -> ir.Value:
+    return builder.udiv(builder.add(count, I64(size - 1)), I64(size))
 
 
 @step(types.none)
 def multiply_one(
-    builder: Any, measure: Measure, queries: Any, query: Any, gallery: Any, top: Any, out: Any, lane: Any, squares: Any
+    builder: Any, measure: Measure, queries: Any, query: Any, gallery: Any, top: Any, out: Any, squares: Any
 ) -> None:
-    """Write one query's products with `ROWS` rows into `out[lane]`, and the rows' sums of squares."""
-    total, _, squared, _ = sums(measure, queries.at(query, 0), gallery, rows_from(builder, gallery, top), wide=False)
-    total.store(out.at(lane, top))
+    """Write one query's products with `ROWS` rows into `out[query]`, and the rows' sums of squares."""
+    rows = rows_from(builder, gallery, top)
+    total, _, squared, _ = sums(measure, queries.at(query, 0), gallery, rows, wide=False, lead=0)
+    total.store(out.at(query, top))
     squared.single().store(squares.at(top))
 
 
@@ -56,54 +64,85 @@ def multiply_panel(builder: Any, measure: Measure, panel: Any, gallery: KernelAr
         steps = builder.select(builder.icmp_signed("<", left, I64(RUN)), left, I64(RUN))
         return list(map(operator.add, totals, accumulate(builder, steps, zeros, add)))
 
-    totals = joined(accumulate(builder, builder.udiv(builder.add(n, I64(RUN - 1)), I64(RUN)), zeros, add_run))
+    totals = joined(accumulate(builder, _parts(builder, n, RUN), zeros, add_run))
     for lane in range(WIDTH):
         totals.pick(range(lane, totals.count, WIDTH)).store(out.at(lane, top))
 
 
 @step(types.none)
-def estimate(builder: Any, measure: Measure, out: Any, lane: Any, top: Any, size: Any, sizes: Any) -> None:
+def estimate(builder: Any, measure: Measure, out: Any, top: Any, size: Any, sizes: Any) -> None:
     """Turn `GROUPS` products into scores."""
-    totals = out.lanes(GROUPS, lane, top)
-    measure.formula(totals, totals.like(size), sizes.lanes(GROUPS, top), None, None).store(out.at(lane, top))
+    totals = out.lanes(GROUPS, top)
+    measure.formula(totals, totals.like(size), sizes.lanes(GROUPS, top), None, None).store(out.at(top))
 
 
 @step(types.float32)
-def reached_by(builder: Any, measure: Measure, out: Any, lane: Any, count: Any, k: Any) -> ir.Value:
+def reached_by(builder: Any, measure: Measure, out: Any, count: Any, k: Any) -> ir.Value:
     """A score that at least `k` estimates reach: the k-th highest of the maxima of `GROUPS` interleaved groups."""
     lowest, slot = Lanes.filled(builder, F32(-np.inf), GROUPS), cgutils.alloca_once(builder, F32, GROUPS)
 
     def widen(index: ir.Value, state: list[Lanes]) -> list[Lanes]:
-        return [state[0].larger(out.lanes(GROUPS, lane, builder.mul(index, I64(GROUPS))))]
+        return [state[0].larger(out.lanes(GROUPS, builder.mul(index, I64(GROUPS))))]
 
     def rank(index: ir.Value, state: list[Lanes]) -> list[Lanes]:
         return [(state[0] + 1).where(maxima.compare("<=", builder.load(builder.gep(slot, [index]))), state[0])]
 
-    [maxima] = accumulate(builder, builder.udiv(count, I64(GROUPS)), [lowest], widen)
+    [maxima] = accumulate(builder, _parts(builder, count, GROUPS), [lowest], widen)
     maxima.store(slot)
     [ranks] = accumulate(builder, I64(GROUPS), [lowest.like(0)], rank)
     return folded([maxima.where(ranks.compare(">=", builder.sitofp(k, F32)), lowest)], Lanes.larger).lane(0)
 
 
 @step(types.int64)
-def above(builder: Any, measure: Measure, out: Any, lane: Any, top: Any, floor: Any) -> ir.Value:
+def above(builder: Any, measure: Measure, out: Any, top: Any, floor: Any) -> ir.Value:
     """A bit for each of `GROUPS` estimates that is above `floor`, or NaN."""
-    return out.lanes(GROUPS, lane, top).bits(">", floor)
+    return out.lanes(GROUPS, top).bits(">", floor)
 
 
 @register_jitable(_nrt=False)
 def _rough_size(squares: float, root: bool) -> Any:
     """NaN where float32 cannot be trusted, which sends every pair of the vector to float64."""
     size = np.float32(squares)
-    return (np.sqrt(size) if root else size) if (size > np.float32(LOW)) & (size < np.float32(HIGH)) else np.float32(np.nan)
+    return (np.sqrt(size) if root else size) if (size > LOW) & (size < HIGH) else np.float32(np.nan)
+
+
+@register_jitable(_nrt=False)
+def _multiply(queries: Any, block: Any, panel: Any, out: Any, squares: Any, with_squares: bool) -> None:
+    """`out = queries @ block.T`, for at most `WIDTH` queries."""
+    count, n = queries.shape
+    if count > FEW:
+        for place in range(n):
+            for lane in range(WIDTH):
+                panel[place * WIDTH + lane] = queries[lane, place] if lane < count else 0
+    cached = ROWS * (1 + 2**11 // n)
+    for start in range(0, len(block), cached):
+        stop = min(start + cached, len(block))
+        for lane in range(int(with_squares) if count > FEW else count):
+            for top in range(start, stop, ROWS):
+                multiply_one(PRODUCT, queries, lane, block, top, out, squares)
+        if count > FEW:
+            for top in range(start, stop, ROWS):
+                multiply_panel(PRODUCT, panel, block, top, out)
+
+
+@register_jitable(_nrt=False)
+def _exclude(estimates: Any, count: int, patients: Any, own: Any, query: int) -> None:
+    """Rule out the places past `count`, and the query's own patient. NaN stays, as its row may have to be refused."""
+    for row in range(np.uint64(count), np.uint64(count + -count % GROUPS)):
+        estimates[row] = -np.inf
+    for row in range(len(patients)):
+        if (patients[row] == own[query]) & (estimates[row] == estimates[row]):
+            estimates[row] = -np.inf
 
 
 @register_jitable
-def _aligned(count: int) -> np.ndarray:
-    """Float32 memory that starts on a cache line."""
-    memory = np.empty(count + 16, np.float32)
-    start = -np.int64(memory.ctypes.data) % 64 // 4
-    return memory[start : start + count]
+def _room(count: int, length: int, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """Float32 memory, on cache lines, for a block's estimates with two rows to spare, and for a panel."""
+    height, places = (WIDTH + 2, n * WIDTH) if count > FEW else (count + 2, 0)
+    width = min(BLOCK, length + -length % GROUPS) + 16  # At a power of 2, the rows would compete for the cache.
+    memory = np.empty(height * width + places + 16, np.float32)
+    memory = memory[-np.int64(memory.ctypes.data) % 64 // 4 :]
+    return memory[: height * width].reshape(height, width), memory[height * width :]
 
 
 def searching_products(measure: int) -> Callable[..., int]:
@@ -114,67 +153,52 @@ def searching_products(measure: int) -> Callable[..., int]:
     def kernel(
         vectors: Any, own: Any, gallery: Any, patients: Any, first: int, scores: Any, rows: Any, whole: bool
     ) -> int:
-        """Empty `patients` exclude nothing. The hits are heaps, unless the gallery is `whole`: they are then final."""
+        """The hits come and go as heaps, unless the gallery is `whole`: they then start empty and end in order."""
         (count, n), k = vectors.shape, scores.shape[1]
-        margin = rounding * (min(n, RUN) + n / 16 + 16)
-        queries = Queries(vectors, np.empty((count, 2)), np.empty((0, 0), np.int32), own)
+        margin = rounding * (min(n, RUN) + n / LANES + 16)  # A term meets fewer roundings than these.
+        queries = Queries(vectors, np.empty((count, 2)), NO_MARKS, own)
         for query in range(count):
             write_facts(measure, vectors, query, queries.facts, queries.marks, query)
             if not queries.facts[query, NORM] < LARGEST:
                 return first
-            for place in range(k * whole):
-                scores[query, place], rows[query, place] = -np.inf, -1
-        # The 16 keeps the queries' estimates from competing for the same lines of the cache.
-        stride, height = min(BLOCK, len(gallery) + -len(gallery) % GROUPS) + 16, min(count, WIDTH)
-        out = _aligned((height + 2) * stride if 2 * count <= WIDTH else (WIDTH + 2) * stride).reshape(-1, stride)
-        squares, sizes, pending = out[-1], out[-2], np.empty(2 * GROUPS, np.int64)
-        panel, rough_queries = _aligned(n * WIDTH * (2 * count > WIDTH)), np.asarray(vectors, np.float32)
+        if whole:
+            scores[:], rows[:] = -np.inf, -1
+        out, panel = _room(count, len(gallery), n)
+        squares, sizes, listed = out[-1], out[-2], np.empty(2 * GROUPS, np.int64)
+        rough_queries = np.asarray(vectors, np.float32)
 
         for start in range(0, len(gallery), BLOCK):
             block, others = gallery[start : start + BLOCK], patients[start : start + BLOCK]
-            rough, padded = np.asarray(block, np.float32), len(block) + -len(block) % GROUPS
-            for head in range(0, count, WIDTH):
-                lanes = min(WIDTH, count - head)
-                together = 2 * lanes > WIDTH
-                for place in range(n * together):
-                    for lane in range(WIDTH):
-                        panel[np.uint64(place * WIDTH + lane)] = rough_queries[np.uint64(head + min(lane, lanes - 1)), place]
-                alone = int(head == 0) if together else lanes  # One query alone brings the sums of squares.
-                for top in range(0, len(block), ROWS):
-                    for lane in range(alone):
-                        multiply_one(measure, rough_queries, head + lane, rough, top, out, lane, squares)
-                    if together:
-                        multiply_panel(measure, panel, rough, top, out)
-                for row in range(len(block) * (head == 0)):
-                    sizes[row] = _rough_size(squares[row], root)
+            rough = np.asarray(block, np.float32)
+            for query in range(count):
+                lane = query % WIDTH
+                if lane == 0:
+                    _multiply(rough_queries[query : query + WIDTH], rough, panel, out, squares, query == 0)
+                if query == 0:
+                    for row in range(len(block)):
+                        sizes[row] = _rough_size(squares[row], root)
+                estimates, size = out[lane], _rough_size(queries.facts[query, NORM] ** 2, root)
+                for top in range(0, len(block), GROUPS):
+                    estimate(measure, estimates, top, size, sizes)
+                _exclude(estimates, len(block), others, own, query)
 
-                for lane in range(lanes):
-                    query = head + lane
-                    size = _rough_size(queries.facts[query, NORM] ** 2, root)
-                    for top in range(0, padded, GROUPS):
-                        estimate(measure, out, lane, top, size, sizes)
-                    for row in range(len(block), padded):
-                        out[lane, np.uint64(row)] = -np.inf
-                    for row in range(len(others)):
-                        if (others[row] == own[query]) & (out[lane, row] == out[lane, row]):
-                            out[lane, row] = -np.inf
-                    reached, held = reached_by(measure, out, lane, padded, k) - margin, 0
-                    for top in range(0, padded, GROUPS):
-                        bits = above(measure, out, lane, top, np.float32(max(reached, scores[query, 0]) - margin))
-                        while bits:
-                            pending[held] = top + trailing_zeros(bits)
-                            bits, held = bits & (bits - 1), held + 1
-                        if held < GROUPS and top + GROUPS < padded:
-                            continue
-                        for at in range(0, held, ROWS):
-                            exact = listed_scores(measure, queries, query, block, pending, at, held)
-                            for offset in range(min(ROWS, held - at)):
-                                row, score = pending[at + offset], exact[offset]
-                                if score != score:
-                                    return first + start + row
-                                if score > scores[query, 0] and is_other(own, query, others, row):
-                                    replace_worst(scores, rows, query, score, first + start + row, k)
-                        held = 0
+                reached, held = reached_by(measure, estimates, len(block), k) - margin, 0
+                for top in range(0, len(block), GROUPS):
+                    bits = above(measure, estimates, top, np.float32(max(reached, scores[query, 0]) - margin))
+                    while bits:
+                        listed[held] = top + trailing_zeros(bits)  # type: ignore[call-arg]
+                        bits, held = bits & (bits - 1), held + 1
+                    if held < GROUPS and top + GROUPS < len(block):
+                        continue
+                    for at in range(0, held, ROWS):
+                        exact = listed_scores(measure, queries, query, block, listed, at, held)
+                        for offset in range(min(ROWS, held - at)):
+                            row, score = listed[at + offset], exact[offset]
+                            if score != score:
+                                return first + start + row
+                            if score > scores[query, 0] and is_other(own, query, others, row):
+                                replace_worst(scores, rows, query, score, first + start + row)
+                    held = 0
         if whole:
             put_best_first(scores, rows)
         return -1
