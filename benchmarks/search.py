@@ -1,6 +1,7 @@
 """Exact top-10 search, beside FAISS's flat index on the same threads.
 
 python benchmarks/search.py [INDEX/embeddings.npy ...]
+python benchmarks/search.py --small
 python benchmarks/search.py --memory
 """
 
@@ -15,21 +16,29 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.nn.functional import normalize
 
 from medkin.retrieval import Embedded, Ranking, score_queries, search, top_k
 
 COUNTS = (1, 256, 10_000)
-GALLERIES = ((100_000, 30), (100_000, 256), (20_000, 2048))
+SMALL = ((200, 64), (1400, 128), (1000, 1000), (1400, 2300), (5000, 512))
+LARGE = ((100_000, 30), (100_000, 256), (20_000, 2048))
 
 
 def seconds(job):
-    """The best of up to 20 runs, or of as many as start within half a second."""
+    """The best of up to 500 runs, or of as many as start within a fifth of a second."""
     times = []
-    while len(times) < 20 and sum(times) < 0.5:
+    while len(times) < 500 and sum(times) < 0.2:
         start = time.perf_counter()
         job()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def close_together(count, centres):
+    """Unit vectors near one of a few centres, as a classifier's are: the best cosines differ in the fifth digit."""
+    noise = torch.randn(count, centres.shape[1])
+    return normalize(centres[torch.randint(len(centres), (count,))] + 0.15 * noise)
 
 
 def compare(name, queries, gallery, measures):
@@ -44,8 +53,9 @@ def compare(name, queries, gallery, measures):
     for count in COUNTS:
         some = queries[:count]
         # FAISS's Canberra takes each query by itself, and would need many minutes for them all.
-        sample = some[: torch.get_num_threads() * max(2, 2**27 // gallery.numel())]
-        peers = {"Canberra": seconds(lambda x=sample: canberra.search(x.numpy(), 10)) * count / len(sample)}
+        sample, peers = some[: torch.get_num_threads() * max(2, 2**26 // gallery.numel())], {}
+        if "rdbsm" in measures:
+            peers["Canberra"] = seconds(lambda x=sample: canberra.search(x.numpy(), 10)) * count / len(sample)
         if measures != ["rdbsm"]:
             peers["inner product"] = seconds(lambda x=some: product.search(x.numpy(), 10))
         for measure in measures:
@@ -53,12 +63,12 @@ def compare(name, queries, gallery, measures):
             peer = "Canberra" if measure == "rdbsm" else "inner product"
             print(
                 f"| {name} | {len(gallery):,} × {gallery.shape[1]:,} | {count:,} | {measure} | {peer} "
-                f"| {peers[peer] * 1e3:,.2f} | {ours * 1e3:,.2f} | {peers[peer] / ours:.2f} |",
+                f"| {peers[peer] * 1e3:,.4f} | {ours * 1e3:,.4f} | {peers[peer] / ours:.2f} |",
                 flush=True,
             )
 
 
-def speed(files):
+def speed(files, galleries):
     measures = ["rdbsm", "tanimoto", "cosine"]
     search.PLAIN_TERMS["cpu"] = 0  # As in a process that has been searching for a while.
     start = time.perf_counter()
@@ -70,10 +80,13 @@ def speed(files):
             top_k(torch.randn(count, 8), torch.randn(256, 8), 10, measure)
     print("| Vectors | Gallery | Queries | Measure | FAISS metric | FAISS, ms | medkin, ms | Ratio |")
     print("|---|---|--:|---|---|--:|--:|--:|")
-    for rows, n in GALLERIES:
+    for rows, n in galleries:
         queries, gallery = torch.randn(max(COUNTS), n), torch.randn(rows, n)
         compare("dense", queries, gallery, measures)
         compare("half zero", queries.relu(), gallery.relu(), ["rdbsm"])
+        if (rows, n) in SMALL:
+            centres = torch.randn(4, n)
+            compare("close together", close_together(max(COUNTS), centres), close_together(rows, centres), ["cosine"])
     for file in files:
         gallery = torch.from_numpy(np.load(file)).float()
         name = file.parent.name if file.stem == "embeddings" else file.stem
@@ -128,10 +141,11 @@ def memory():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("embeddings", nargs="*", type=Path, help="real embeddings, whose own rows are the queries")
+    parser.add_argument("--small", action="store_true", help="leave out the large galleries")
     parser.add_argument("--memory", action="store_true", help="measure the memory of two large jobs instead (Linux)")
     options = parser.parse_args()
     torch.manual_seed(0)
     if options.memory:
         memory()
     else:
-        speed(options.embeddings)
+        speed(options.embeddings, SMALL if options.small else SMALL + LARGE)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -93,7 +94,11 @@ def require_finite(vectors: Tensor, side: str) -> None:
     step = max(1, 2**20 // vectors.shape[1])
     for start in range(0, len(vectors), step):
         part = vectors[start : start + step]
-        if part.is_floating_point() and part.itemsize < 8 and part.sum().isfinite():
+        if part.is_cpu and part.dtype == torch.float32:
+            # torch's sum would wake its threads, which then spin on the cores that the search is about to use.
+            if np.isfinite(part.numpy(force=True)).all():
+                continue
+        elif part.is_floating_point() and part.itemsize < 8 and part.sum().isfinite():
             continue
         finite = part.double().norm(dim=1) < LARGEST
         if not finite.all():
