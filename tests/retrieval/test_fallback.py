@@ -87,6 +87,18 @@ def test_a_kernel_that_does_not_compile(monkeypatch, capsys, kernel, stage):
     assert_falls_back(capsys, f"{stage.title()}Error")
 
 
+def test_the_kernel_of_products_does_not_compile(monkeypatch, capsys):
+    from medkin.retrieval.cpu import threads
+
+    assert_right()
+    monkeypatch.setattr(threads, "compiled", lambda *arguments: 1 / 0)
+    expected = cdist(X[:20], X, "cosine").argsort(1)[:, :5]
+    for _ in range(2):
+        assert top_k(X[:20], X, 5, "cosine")[1].tolist() == expected.tolist()
+    [line] = capsys.readouterr().out.splitlines()
+    assert "ZeroDivisionError" in line
+
+
 def test_nan_is_no_failure_of_the_compiler(capsys):
     with pytest.raises(UserError, match="Row 200 of the gallery"):
         top_k(X[:20], torch.cat([X, X[:1] * torch.nan]))

@@ -9,7 +9,7 @@ import torch
 from scipy.spatial.distance import cdist
 
 from medkin.errors import UserError
-from medkin.retrieval import MEASURES, hits, search, similarity, top_k
+from medkin.retrieval import MEASURES, Embedded, Ranking, hits, search, similarity, top_k
 
 
 def brute_force(queries, gallery, measure):
@@ -96,6 +96,41 @@ def test_any_length_of_vector(path, device, n):
         assert_exact(vectors(kind, 20, n, 1).to(device), vectors(kind, 170, n).to(device), "rdbsm")
 
 
+@pytest.mark.parametrize("measure", ["cosine", "tanimoto"])
+@pytest.mark.parametrize("seed", range(12))
+def test_close_unit_vectors_of_any_shape_get_the_same_hits_in_any_batch(path, measure, seed):
+    random = np.random.default_rng(seed)
+    count, length, n, k = map(int, 2 ** random.uniform([0, 0, 0, 0], [7.5, 12.5, 8, 7]))
+    x = random.normal(size=n) + 10 ** random.uniform(-4, 0) * random.normal(size=(count + length, n))
+    queries, gallery = torch.nn.functional.normalize(torch.tensor(x).float()).split([count, length])
+    assert_exact(queries, gallery, measure, k, clear=False)
+    scores, rows = top_k(queries, gallery, k, measure)
+    for part in (slice(1), slice(-5, None)):
+        alone = top_k(queries[part].numpy(), gallery.numpy(), k, measure)
+        assert torch.equal(alone[0], scores[part]) and torch.equal(alone[1], rows[part])
+
+
+@pytest.mark.parametrize("measure", ["cosine", "tanimoto"])
+@pytest.mark.parametrize("count", [1, 5, 40])
+def test_long_vectors_whose_rounding_errors_all_lean_one_way(path, measure, count):
+    """Each row is nearly constant, so float32 rounds every addition alike."""
+    x = (1 + 2e-3 * vectors("signed", 150, 1)) * (0.1 + 1e-6 * vectors("signed", 150, 2300))
+    assert_exact(x[:count], x, measure, clear=False)
+
+
+@pytest.mark.parametrize("count", [1, 5, 70])
+@pytest.mark.parametrize("kind", ["signed", "zero rows"])
+def test_a_querys_own_patient_does_not_raise_the_bar(path, count, kind):
+    gallery, patients = vectors(kind, 2500, 8), torch.arange(2500) % 3
+    queries = Embedded(gallery[:count], patients=patients[:count])
+    expected = brute_force(queries.embeddings, gallery, "cosine").masked_fill(patients[:count, None] == patients, -2)
+    rows = Ranking("cosine").top_k(queries, Embedded(gallery, patients=patients))[1]
+    assert torch.equal(rows, expected.argsort(dim=1, descending=True, stable=True)[:, :10])
+    gallery[2400, 0] = torch.nan
+    with pytest.raises(UserError, match="Row 2400 of the gallery"):
+        Ranking("cosine").top_k(queries, Embedded(gallery, patients=patients))
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64, torch.int64])
 def test_other_types_and_strides(path, device, dtype):
     x = (vectors("signed", 400, 80) * 1000).to(device, dtype)[::2, ::2]
@@ -110,18 +145,21 @@ def test_float64_input_keeps_what_float32_would_lose(path, device, measure, scal
 
 
 @pytest.mark.parametrize("count", [3, 40, 300])
-def test_threads_and_tiles_change_nothing(path, monkeypatch, count):
+@pytest.mark.parametrize("k", [20, 40])
+@pytest.mark.parametrize("measure", ["rdbsm", "cosine"])
+def test_threads_and_tiles_change_nothing(path, monkeypatch, count, k, measure):
     from medkin.retrieval.cpu import threads
 
     monkeypatch.setattr(threads, "_threads", lambda terms: 3)
+    monkeypatch.setattr(threads, "TERMS_A_THREAD", 0)
     monkeypatch.setattr(threads, "TERMS", 37 * 250 * count)
     monkeypatch.setattr(threads, "COPIED", 128 * 200)
     monkeypatch.setattr(hits, "TILE", 2**13)
     gallery = torch.cat([vectors("repeated", 300), vectors("sparse", 452)])
-    assert_exact(gallery[torch.linspace(0, 751, count).long()], gallery, "rdbsm", k=20)
+    assert_exact(gallery[torch.linspace(0, 751, count).long()], gallery, measure, k)
     gallery[701, 0] = torch.nan
     with pytest.raises(UserError, match="Row 701 of the gallery"):
-        top_k(gallery[:count], gallery)
+        top_k(gallery[:count], gallery, k, measure)
 
 
 @pytest.mark.parametrize("measure", MEASURES)
@@ -145,6 +183,19 @@ def test_k_beyond_the_gallery_returns_what_there_is(path, device):
     assert (scores.dtype, rows.dtype, scores.requires_grad) == (torch.float64, torch.int64, False)
     assert top_k(x, x[:0])[1].shape == similarity(x, x[:0]).shape == (5, 0)
     assert top_k(x[:0], x)[1].shape == similarity(x[:0], x).shape == (0, 5)
+
+
+def test_a_small_search_by_products_takes_and_refuses_what_any_other_does(path):
+    x = vectors("signed", 40, 8)
+    for gallery in (x, x[:3], x[::2], x.half(), x.clone().requires_grad_()):
+        assert_exact(x[:2], gallery.detach(), "cosine")
+        assert torch.equal(top_k(x[:2], gallery, 10, "cosine")[1], top_k(x[:2].double(), gallery, 10, "cosine")[1])
+    assert top_k(x[:0], x, 10, "cosine")[1].shape == (0, 10)
+    for queries in (x[0], x[:, :3].contiguous()):
+        with pytest.raises(UserError, match="shape"):
+            top_k(queries, x, 10, "cosine")
+    with pytest.raises(UserError, match="MaskedArray"):
+        top_k(np.ma.array(x.numpy()), x, 10, "cosine")
 
 
 def test_mistakes_are_named():
@@ -179,11 +230,12 @@ def test_the_kernels_run_with_no_avx_no_compiler_and_nowhere_to_cache():
     code = """
 x[:5000].relu_()
 queries = x[::500]
-expected = top_k(queries, x)[1]
+expected = {measure: top_k(queries, x, 10, measure)[1] for measure in ("rdbsm", "cosine")}
 search.PLAIN_TERMS["cpu"] = 0
 from numba.core import caching
 caching._CacheLocator.ensure_cache_path = lambda self: open("/", "w")
-assert torch.equal(top_k(queries, x)[1], expected)
+for measure, rows in expected.items():
+    assert torch.equal(top_k(queries, x, 10, measure)[1], rows)
 assert not search._failures
 """
     run(code, NUMBA_CPU_NAME="generic", PATH="")

@@ -1,7 +1,8 @@
 """Exact search under one measure, by whichever path suits the job."""
 
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -14,13 +15,12 @@ from medkin.retrieval import tiles
 from medkin.retrieval.arrays import Array, as_tensor
 from medkin.retrieval.hits import Candidates, Hits, tiled_top_k
 from medkin.retrieval.inputs import Embedded, checked, require_count, require_finite
-from medkin.retrieval.measures import MEASURES, Measure, Total, measure_name
+from medkin.retrieval.measures import MEASURES, Measure, measure_name
 
 PLAIN_TERMS = {"cpu": 3e8, "cuda": 1e11}  # A term is one place of one pair.
 COMPILERS = {"cpu": "Numba", "cuda": "torch.compile"}
 _plain_terms: Counter[str] = Counter()
 _failures: dict[str, object] = {}  # The kinds of device whose compiler has failed in this process.
-_at_once: Callable[..., Hits | None] | None = None  # Kept, as even a repeated import takes a microsecond.
 
 
 def similarity(queries: Array, gallery: Array, measure: str = "rdbsm") -> Tensor:
@@ -35,9 +35,10 @@ def top_k(queries: Array, gallery: Array, k: int = 10, measure: str = "rdbsm") -
     """Each query's best float64 scores and their rows, both (Q, min(k, N)). Exact; ties go to the lower row."""
     chosen = MEASURES[measure_name(measure)]
     require_count(k)
-    if _at_once and chosen.total is Total.PRODUCTS and not chosen.centred and _plain_terms["cpu"] > PLAIN_TERMS["cpu"] and "cpu" not in _failures:
+    threads = sys.modules.get("medkin.retrieval.cpu.threads")  # Even a repeated import would take a microsecond.
+    if threads and _plain_terms["cpu"] > PLAIN_TERMS["cpu"] and "cpu" not in _failures:
         try:
-            if hits := _at_once(queries, gallery, k, chosen):
+            if hits := threads.top_k_at_once(queries, gallery, k, chosen):
                 return hits
         except Exception:  # The general path meets the same fault, and names it or works around it.
             pass
@@ -66,14 +67,12 @@ def all_scores(queries: Tensor, gallery: Tensor, measure: Measure) -> Tensor:
 
 def best_candidates(queries: Embedded, candidates: Candidates, k: int, measure: Measure) -> Hits:
     """The best `k`, less the query's own patient. Refuses a gallery that has NaN."""
-    global _at_once
     # For a large part of the gallery, sorting beats keeping a heap.
     few = 0 < k <= max(64, candidates.length // 16)
     if few and queries.embeddings.is_cpu and _worth_compiling(queries.embeddings, candidates.length):
         with _compiler_fallback("cpu"):
             from medkin.retrieval.cpu import threads
 
-            _at_once = threads.top_k_at_once
             return threads.best_candidates(queries, candidates, k, measure)
     require_finite(candidates.gallery.embeddings, "gallery")
     return tiled_top_k(partial(all_scores, measure=measure), queries, candidates, k)

@@ -67,7 +67,9 @@ def _wrapped(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) ->
 
 
 @cache
-def compiled(build: Callable[[int], Callable[..., Any]], measure: measures.Measure, allocates: bool = False) -> Callable[..., Any]:
+def compiled(
+    build: Callable[[int], Callable[..., Any]], measure: measures.Measure, allocates: bool = False
+) -> Callable[..., Any]:
     """The kernel that `build` gives for this measure, from Numba's cache if it is there."""
     number = BY_NUMBER.index(measure)
     kernel = build(number)

@@ -36,7 +36,9 @@ def _sink(scores: Any, rows: Any, query: int, score: float, row: int, k: int) ->
     while 2 * place + 1 < k:
         child = 2 * place + 1
         if child + 1 < k:
-            child += _is_worse(scores[query, child + 1], rows[query, child + 1], scores[query, child], rows[query, child])
+            child += _is_worse(
+                scores[query, child + 1], rows[query, child + 1], scores[query, child], rows[query, child]
+            )
         if not _is_worse(scores[query, child], rows[query, child], score, row):
             break
         scores[query, place], rows[query, place] = scores[query, child], rows[query, child]

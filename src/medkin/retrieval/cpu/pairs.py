@@ -45,18 +45,18 @@ def least_distance(kind: Total, total: Lanes, n: Lanes) -> Lanes:
     return least.like(0).where((least + (least - least)).compare("<", 0), least)  # Also 0 after an overflow.
 
 
-def _places_from(builder: ir.IRBuilder, top: ir.Value, count: ir.Value) -> list[ir.Value]:
-    """`ROWS` places from `top` on. Past `count`, the last place stands in."""
+def places_from(builder: ir.IRBuilder, top: ir.Value, count: ir.Value, many: int = ROWS) -> list[ir.Value]:
+    """`many` places from `top` on. Past `count`, the last place stands in."""
     last = builder.sub(count, I64(1))
-    places = (builder.add(top, I64(offset)) for offset in range(ROWS))
+    places = (builder.add(top, I64(offset)) for offset in range(many))
     return [builder.select(builder.icmp_signed("<", place, last), place, last) for place in places]
 
 
 def rows_from(builder: ir.IRBuilder, gallery: KernelArray, top: ir.Value) -> list[ir.Value]:
-    return _places_from(builder, top, gallery.shape[0])
+    return places_from(builder, top, gallery.shape[0])
 
 
-def _over_places(
+def over_places(
     builder: ir.IRBuilder, starts: list[ir.Value], n: ir.Value, state: list[Lanes], add: Callable[..., list[Lanes]]
 ) -> list[Lanes]:
     """`state = add(state, index, *values)` along vectors of `n` values, `LANES` at a time and padded with zeros."""
@@ -92,7 +92,7 @@ def sums(
 
     zeros = [Lanes.filled(builder, F64(0) if wide else F32(0), LANES)] * 3 + [Lanes.filled(builder, I32(0), LANES)] * 2
     starts = [query, *(gallery.at(row, 0) for row in rows)]
-    state = _over_places(builder, starts, gallery.shape[1], zeros * len(rows), add)
+    state = over_places(builder, starts, gallery.shape[1], zeros * len(rows), add)
     total = folded(state[::5], Lanes.larger if measure.total == Total.LARGEST_GAP else operator.add)
     magnitudes, squares, count, shared = (folded(state[first::5], operator.add).double() for first in range(1, 5))
     sizes = {Size.NON_ZEROS: count, Size.MAGNITUDES: magnitudes, Size.SQUARES: squares, Size.NORM: squares**0.5}
@@ -123,7 +123,7 @@ def listed_scores(
     builder: Any, measure: Measure, queries: Any, query: Any, gallery: KernelArray, listed: Any, at: Any, count: Any
 ) -> ir.Value:
     """`exact_score` for `ROWS` of the first `count` rows that are `listed`."""
-    rows = [builder.load(listed.at(place)) for place in _places_from(builder, at, count)]
+    rows = [builder.load(listed.at(place)) for place in places_from(builder, at, count)]
     scores = _scores(measure, queries, query, gallery, rows)
     return cgutils.pack_array(builder, [scores.lane(offset) for offset in range(ROWS)])
 
@@ -158,4 +158,4 @@ def write_facts(
         return state
 
     if measure.size == Size.NON_ZEROS:
-        _over_places(builder, [start], n, [], mark)
+        over_places(builder, [start], n, [], mark)

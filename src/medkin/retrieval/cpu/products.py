@@ -6,6 +6,7 @@ score is nearly known before any is exact, and little more than `k` rows are sco
 
 import operator
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,17 @@ from numba.extending import register_jitable
 from medkin.retrieval.cpu.bridge import BY_NUMBER, KernelArray, step
 from medkin.retrieval.cpu.heaps import put_best_first, replace_worst
 from medkin.retrieval.cpu.kernels import Queries, is_other
-from medkin.retrieval.cpu.lanes import F32, I64, LANES, Lanes, accumulate, folded, joined
-from medkin.retrieval.cpu.pairs import NORM, ROWS, SIZE, listed_scores, rows_from, sums, write_facts
+from medkin.retrieval.cpu.lanes import F32, I64, LANES, Lanes, accumulate, folded, joined, prefetch
+from medkin.retrieval.cpu.pairs import (
+    NORM,
+    ROWS,
+    listed_scores,
+    over_places,
+    places_from,
+    rows_from,
+    sums,
+    write_facts,
+)
 from medkin.retrieval.cpu.screen import WIDTH
 from medkin.retrieval.inputs import LARGEST
 from medkin.retrieval.measures import MEASURES, Measure, Size
@@ -27,7 +37,8 @@ from medkin.retrieval.measures import MEASURES, Measure, Size
 BLOCK = 2048  # Gallery rows estimated at once.
 GROUPS = 64  # Estimates read at once.
 RUN = 64  # Places summed apart from the rest, which keeps the rounding of a long vector small.
-FEW = WIDTH // 3  # So few queries are quicker one by one than as a panel.
+TEAM = WIDTH // LANES  # Queries multiplied at once where they lie.
+FEW = WIDTH // 2  # So few queries are not worth a panel.
 LOW, HIGH = np.float32(1e-25), np.float32(1e25)  # Sums of squares that float32 neither underflows nor overflows near.
 PRODUCT = BY_NUMBER.index(MEASURES["cosine"])  # Any of these measures stands for all while multiplying.
 NO_MARKS = np.empty((0, 0), np.int32)
@@ -38,14 +49,31 @@ def _parts(builder: ir.IRBuilder, count: ir.Value, size: int) -> ir.Value:
 
 
 @step(types.none)
-def multiply_one(
-    builder: Any, measure: Measure, queries: Any, query: Any, gallery: Any, top: Any, out: Any, squares: Any
+def multiply_first(
+    builder: Any, measure: Measure, queries: Any, gallery: Any, top: Any, out: Any, squares: Any
 ) -> None:
-    """Write one query's products with `ROWS` rows into `out[query]`, and the rows' sums of squares."""
-    rows = rows_from(builder, gallery, top)
-    total, _, squared, _ = sums(measure, queries.at(query, 0), gallery, rows, wide=False, lead=0)
-    total.store(out.at(query, top))
+    """Write the first query's products with `ROWS` rows, and the rows' sums of squares."""
+    total, _, squared, _ = sums(
+        measure, queries.at(0, 0), gallery, rows_from(builder, gallery, top), wide=False, lead=0
+    )
+    total.store(out.at(0, top))
     squared.single().store(squares.at(top))
+
+
+@step(types.none)
+def multiply_team(builder: Any, measure: Measure, queries: Any, head: Any, gallery: Any, top: Any, out: Any) -> None:
+    """Write the products of `TEAM` queries from `head` on with `ROWS` rows."""
+    team, rows = places_from(builder, head, queries.shape[0], TEAM), rows_from(builder, gallery, top)
+
+    def add(totals: list[Lanes], index: ir.Value, *values: Lanes) -> list[Lanes]:
+        pairs = product(values[:TEAM], values[TEAM:])
+        return [x.call("fmuladd", y, total) for (x, y), total in zip(pairs, totals, strict=True)]
+
+    starts = [queries.at(query, 0) for query in team] + [gallery.at(row, 0) for row in rows]
+    zeros = [Lanes.filled(builder, F32(0), LANES)] * (TEAM * ROWS)
+    totals = folded(over_places(builder, starts, gallery.shape[1], zeros, add), operator.add)
+    for member, query in enumerate(team):
+        totals.pick(range(member * ROWS, (member + 1) * ROWS)).store(out.at(query, top))
 
 
 @step(types.none)
@@ -60,6 +88,10 @@ def multiply_panel(builder: Any, measure: Measure, panel: Any, gallery: KernelAr
             return [x.call("fmuladd", gallery.repeated(WIDTH, r, place), p) for r, p in zip(rows, parts, strict=True)]
 
         start = builder.mul(run, I64(RUN))
+        for line in range(0, ROWS * RUN, LANES):  # The next rows, a share for each run.
+            prefetch(
+                builder, builder.gep(gallery.at(rows[-1], n), [builder.add(builder.mul(start, I64(ROWS)), I64(line))])
+            )
         left = builder.sub(n, start)
         steps = builder.select(builder.icmp_signed("<", left, I64(RUN)), left, I64(RUN))
         return list(map(operator.add, totals, accumulate(builder, steps, zeros, add)))
@@ -117,12 +149,16 @@ def _multiply(queries: Any, block: Any, panel: Any, out: Any, squares: Any, with
     cached = ROWS * (1 + 2**11 // n)
     for start in range(0, len(block), cached):
         stop = min(start + cached, len(block))
-        for lane in range(int(with_squares) if count > FEW else count):
+        if with_squares:
             for top in range(start, stop, ROWS):
-                multiply_one(PRODUCT, queries, lane, block, top, out, squares)
+                multiply_first(PRODUCT, queries, block, top, out, squares)
         if count > FEW:
             for top in range(start, stop, ROWS):
                 multiply_panel(PRODUCT, panel, block, top, out)
+        else:
+            for head in range(int(with_squares), count, TEAM):
+                for top in range(start, stop, ROWS):
+                    multiply_team(PRODUCT, queries, head, block, top, out)
 
 
 @register_jitable(_nrt=False)
@@ -160,7 +196,7 @@ def searching_products(measure: int) -> Callable[..., int]:
         for query in range(count):
             write_facts(measure, vectors, query, queries.facts, queries.marks, query)
             if not queries.facts[query, NORM] < LARGEST:
-                return first
+                return first  # Only `top_k_at_once` leaves queries unchecked, and it asks for no row.
         if whole:
             scores[:], rows[:] = -np.inf, -1
         out, panel = _room(count, len(gallery), n)

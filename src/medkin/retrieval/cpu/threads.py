@@ -16,15 +16,16 @@ from medkin.retrieval.cpu.kernels import Queries, Slab, Work, describing, scorin
 from medkin.retrieval.cpu.pairs import ROWS
 from medkin.retrieval.cpu.products import GROUPS, searching_products
 from medkin.retrieval.cpu.screen import WIDTH
-from medkin.retrieval.hits import Candidates, Hits, merged, no_hits, spans
+from medkin.retrieval.hits import Candidates, Hits, no_hits, spans
 from medkin.retrieval.inputs import Embedded, unrankable
-from medkin.retrieval.measures import Measure, Total
+from medkin.retrieval.measures import MEASURES, Measure, Total
 from medkin.retrieval.tiles import prepared
 
 COPIED = 2**22  # Values converted or gathered at once.
 TERMS = 2**35  # Terms in one call, about a second's worth: Python sees Ctrl-C between calls.
 MAX_SCREENED_LENGTH = 2**16  # Past this many values, float32's error bound says too little to be of use.
 NO_PATIENTS, FLOAT32 = np.empty(0, np.int64), np.dtype(np.float32)
+PLAIN_PRODUCTS = {measure for measure in MEASURES.values() if measure.total == Total.PRODUCTS and not measure.centred}
 TERMS_A_THREAD = 2**20  # Starting a thread takes about as long as these.
 
 Search = Callable[[int, Slab], int]  # Takes a member of a team and its slab; returns as the kernels do.
@@ -44,16 +45,18 @@ def scores(queries: Tensor, gallery: Tensor, measure: Measure) -> Tensor:
 
 
 def top_k_at_once(queries: object, gallery: object, k: int, measure: Measure) -> Hits | None:
-    """A small search of plain float32 rows by their products, as one call. None for any other, or for bad input.
+    """A small search of plain float32 rows as one call. Any other job, and bad input, gets None or raises.
 
     Such a search takes microseconds, which is less than checking and laying out the general case.
     """
+    if measure not in PLAIN_PRODUCTS:
+        return None
     x = queries.numpy() if type(queries) is Tensor and queries.is_cpu else queries
     y = gallery.numpy() if type(gallery) is Tensor and gallery.is_cpu else gallery
     if not (type(x) is np.ndarray and type(y) is np.ndarray and x.dtype is y.dtype is FLOAT32):
         return None
     (count, n), (length, width) = x.shape, y.shape
-    small = 0 < _product_terms(count, length, n) < 2 * TERMS_A_THREAD and k <= min(length, GROUPS)
+    small = _product_terms(count, length, n) < 2 * TERMS_A_THREAD and k <= length and k <= GROUPS
     if not (small and 0 < n == width <= MAX_SCREENED_LENGTH and x.flags.carray and y.flags.carray):
         return None
     scores, rows = np.empty((count, k)), np.empty((count, k), np.int64)
@@ -97,12 +100,12 @@ def _search(
         jobs = [partial(search, member, slab) for search in searches for member, slab in enumerate(slabs)]
         if refused := [place for place in _run(jobs) if place >= 0]:
             raise unrankable(int(candidates.rows(torch.tensor(min(refused)))), "gallery")
-    if members > 1:
-        scores, positions = np.hstack(scores), np.hstack(positions)
-        best = np.lexsort((positions, -scores))[:, :k]
-        return torch.from_numpy(np.take_along_axis(scores, best, 1)), torch.from_numpy(np.take_along_axis(positions, best, 1))
-    compiled(ordering, measure)(scores[0], positions[0])
-    return torch.from_numpy(scores[0]), torch.from_numpy(positions[0])
+    if members == 1:
+        compiled(ordering, measure)(scores[0], positions[0])
+        return torch.from_numpy(scores[0]), torch.from_numpy(positions[0])
+    found, places = np.hstack(list(scores)), np.hstack(list(positions))
+    best = np.arange(count)[:, None], np.lexsort((places, -found))[:, :k]
+    return torch.from_numpy(found[best]), torch.from_numpy(places[best])
 
 
 def _by_products(x: np.ndarray, own: np.ndarray, scores: np.ndarray, rows: np.ndarray, measure: Measure) -> Search:
