@@ -65,9 +65,6 @@ class Lanes:
         convert = self.builder.sitofp if isinstance(self.element, ir.IntType) else self.builder.fpext
         return Lanes(self.builder, convert(self.value, ir.VectorType(F64, self.count)))
 
-    def single(self) -> "Lanes":
-        return Lanes(self.builder, self.builder.fptrunc(self.value, ir.VectorType(F32, self.count)))
-
     def call(self, name: str, *others: Any) -> "Lanes":
         """One of LLVM's lane-by-lane functions, such as `sqrt`."""
         values = [self.value, *(self.like(other).value for other in others)]

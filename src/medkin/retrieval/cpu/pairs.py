@@ -70,14 +70,14 @@ def over_places(
     return accumulate(builder, tails, accumulate(builder, whole, state, run), lambda _, state: run(whole, state, rest))
 
 
-def sums(
-    measure: Measure, query: ir.Value, gallery: KernelArray, rows: list[ir.Value], wide: bool = True, lead: int = AHEAD
+def _sums(
+    measure: Measure, query: ir.Value, gallery: KernelArray, rows: list[ir.Value], wide: bool = True
 ) -> list[Lanes]:
     """With one lane a row: the total, the row's size, its sum of squares, and `s`. LLVM drops what goes unused."""
     builder = gallery.builder
 
-    def add_row(x: Lanes, y: Lanes, total: Lanes, *others: Lanes) -> list[Lanes]:
-        magnitudes, squares, b, s = others
+    def add_row(x: Lanes, y: Lanes, total: Lanes, *sums: Lanes) -> list[Lanes]:
+        magnitudes, squares, b, s = sums
         filled = y.compare("!=", 0)
         b, s = (b + 1).where(filled, b), (s + 1).where(builder.and_(filled, x.compare("!=", 0)), s)
         x, y = (x.double(), y.double()) if wide else (x, y)
@@ -87,7 +87,7 @@ def sums(
         # Reading several rows at once hides from the processor that the gallery is read in order.
         ahead = builder.gep(gallery.at(rows[-1], gallery.shape[1]), [builder.mul(index, I64(LANES * len(rows)))])
         for row in range(len(rows)):
-            prefetch(builder, builder.gep(ahead, [I64(lead + LANES * row)]))
+            prefetch(builder, builder.gep(ahead, [I64(AHEAD + LANES * row)]))
         return [lanes for row, y in enumerate(ys) for lanes in add_row(x, y, *state[5 * row : 5 * row + 5])]
 
     zeros = [Lanes.filled(builder, F64(0) if wide else F32(0), LANES)] * 3 + [Lanes.filled(builder, I32(0), LANES)] * 2
@@ -100,7 +100,7 @@ def sums(
 
 
 def _scores(measure: Measure, queries: Any, query: ir.Value, gallery: KernelArray, rows: list[ir.Value]) -> Lanes:
-    total, b, squares, s = sums(measure, queries.vectors.at(query, 0), gallery, rows)
+    total, b, squares, s = _sums(measure, queries.vectors.at(query, 0), gallery, rows)
     a, n = queries.facts.repeated(len(rows), query, SIZE), gallery.builder.sitofp(gallery.shape[1], F64)
     return a.like(float("nan")).where(squares.compare(">=", LARGEST**2), measure.formula(total, a, b, s, n))
 
@@ -135,7 +135,7 @@ def may_pass(
     """False if none of `ROWS` rows scores above `floor`. Only divisions are slow enough in float64 to ask first."""
     if measure.total != Total.RELATIVE_GAPS or gallery.data.type.pointee != F32:
         return cgutils.true_bit
-    total, b, _, s = sums(measure, queries.vectors.at(query, 0), gallery, rows_from(builder, gallery, top), wide=False)
+    total, b, _, s = _sums(measure, queries.vectors.at(query, 0), gallery, rows_from(builder, gallery, top), wide=False)
     a, n = queries.facts.repeated(ROWS, query, SIZE), b.like(builder.sitofp(gallery.shape[1], F64))
     bound = measure.formula(least_distance(measure.total, total, n), a, b, s, n)
     passed = (bound + (total - total).double()).bits(">", floor)  # NaN passes, to be refused.
@@ -148,7 +148,7 @@ def write_facts(
 ) -> None:
     """Write a vector's size and norm into `facts[slot]`, and one bit for each non-zero place into `marks[slot]`."""
     start, n = vectors.at(row, 0), vectors.shape[1]
-    _, size, squares, _ = sums(measure, start, vectors, [row])
+    _, size, squares, _ = _sums(measure, start, vectors, [row])
     size.store(facts.at(slot, SIZE))
     (squares**0.5).store(facts.at(slot, NORM))
 

@@ -19,7 +19,7 @@ from numba.extending import register_jitable
 from medkin.retrieval.cpu.bridge import BY_NUMBER, KernelArray, step
 from medkin.retrieval.cpu.heaps import put_best_first, replace_worst
 from medkin.retrieval.cpu.kernels import Queries, is_other
-from medkin.retrieval.cpu.lanes import F32, I64, LANES, Lanes, accumulate, folded, joined, prefetch
+from medkin.retrieval.cpu.lanes import AVX512, F32, I64, LANES, Lanes, accumulate, folded, joined, prefetch
 from medkin.retrieval.cpu.pairs import (
     NORM,
     ROWS,
@@ -27,7 +27,6 @@ from medkin.retrieval.cpu.pairs import (
     over_places,
     places_from,
     rows_from,
-    sums,
     write_facts,
 )
 from medkin.retrieval.cpu.screen import WIDTH
@@ -37,6 +36,7 @@ from medkin.retrieval.measures import MEASURES, Measure, Size
 BLOCK = 2048  # Gallery rows estimated at once.
 GROUPS = 64  # Estimates read at once.
 RUN = 64  # Places summed apart from the rest, which keeps the rounding of a long vector small.
+REGISTER = 16 if AVX512 else 8  # Float32 values.
 TEAM = WIDTH // LANES  # Queries multiplied at once where they lie.
 FEW = WIDTH // 2  # So few queries are not worth a panel.
 LOW, HIGH = np.float32(1e-25), np.float32(1e25)  # Sums of squares that float32 neither underflows nor overflows near.
@@ -48,16 +48,34 @@ def _parts(builder: ir.IRBuilder, count: ir.Value, size: int) -> ir.Value:
     return builder.udiv(builder.add(count, I64(size - 1)), I64(size))
 
 
+def _prefetch_next_rows(builder: Any, gallery: KernelArray, rows: list[ir.Value], place: ir.Value, count: int) -> None:
+    """Ask for as large a share of the next `ROWS` rows as the `count` places from `place` on are of these."""
+    share = builder.gep(gallery.at(rows[-1], gallery.shape[1]), [builder.mul(place, I64(ROWS))])
+    for line in range(0, ROWS * count, 16):
+        prefetch(builder, builder.gep(share, [I64(line)]))
+
+
 @step(types.none)
 def multiply_first(
     builder: Any, measure: Measure, queries: Any, gallery: Any, top: Any, out: Any, squares: Any
 ) -> None:
     """Write the first query's products with `ROWS` rows, and the rows' sums of squares."""
-    total, _, squared, _ = sums(
-        measure, queries.at(0, 0), gallery, rows_from(builder, gallery, top), wide=False, lead=0
-    )
-    total.store(out.at(0, top))
-    squared.single().store(squares.at(top))
+    rows = rows_from(builder, gallery, top)
+
+    def add(sums: list[Lanes], index: ir.Value, x: Lanes, *ys: Lanes) -> list[Lanes]:
+        _prefetch_next_rows(builder, gallery, rows, builder.mul(index, I64(LANES)), LANES)
+        pairs = [(x, y) for y in ys] + [(y, y) for y in ys]
+        for part in (range(at, at + REGISTER) for at in range(0, LANES, REGISTER)):
+            sums = [
+                a.pick(part).call("fmuladd", b.pick(part), total) for (a, b), total in zip(pairs, sums, strict=True)
+            ]
+        return sums
+
+    starts = [queries.at(0, 0), *(gallery.at(row, 0) for row in rows)]
+    zeros = [Lanes.filled(builder, F32(0), REGISTER)] * (2 * ROWS)
+    sums = folded(over_places(builder, starts, gallery.shape[1], zeros, add), operator.add)
+    sums.pick(range(ROWS)).store(out.at(0, top))
+    sums.pick(range(ROWS, 2 * ROWS)).store(squares.at(top))
 
 
 @step(types.none)
@@ -88,10 +106,7 @@ def multiply_panel(builder: Any, measure: Measure, panel: Any, gallery: KernelAr
             return [x.call("fmuladd", gallery.repeated(WIDTH, r, place), p) for r, p in zip(rows, parts, strict=True)]
 
         start = builder.mul(run, I64(RUN))
-        for line in range(0, ROWS * RUN, LANES):  # The next rows, a share for each run.
-            prefetch(
-                builder, builder.gep(gallery.at(rows[-1], n), [builder.add(builder.mul(start, I64(ROWS)), I64(line))])
-            )
+        _prefetch_next_rows(builder, gallery, rows, start, RUN)
         left = builder.sub(n, start)
         steps = builder.select(builder.icmp_signed("<", left, I64(RUN)), left, I64(RUN))
         return list(map(operator.add, totals, accumulate(builder, steps, zeros, add)))
@@ -191,7 +206,7 @@ def searching_products(measure: int) -> Callable[..., int]:
     ) -> int:
         """The hits come and go as heaps, unless the gallery is `whole`: they then start empty and end in order."""
         (count, n), k = vectors.shape, scores.shape[1]
-        margin = rounding * (min(n, RUN) + n / LANES + 16)  # A term meets fewer roundings than these.
+        margin = rounding * (min(n, RUN) + n / REGISTER + 16)  # A term meets fewer roundings than these.
         queries = Queries(vectors, np.empty((count, 2)), NO_MARKS, own)
         for query in range(count):
             write_facts(measure, vectors, query, queries.facts, queries.marks, query)
