@@ -36,7 +36,7 @@ def seconds(job):
 
 
 def close_together(count, centres):
-    """Unit vectors near one of a few centres, as a classifier's are: the best cosines differ in the fifth digit."""
+    """Unit vectors near one of a few centres, as a classifier's are: the best cosines differ by about 1e-4."""
     noise = torch.randn(count, centres.shape[1])
     return normalize(centres[torch.randint(len(centres), (count,))] + 0.15 * noise)
 

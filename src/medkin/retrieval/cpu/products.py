@@ -20,15 +20,7 @@ from medkin.retrieval.cpu.bridge import BY_NUMBER, KernelArray, step
 from medkin.retrieval.cpu.heaps import put_best_first, replace_worst
 from medkin.retrieval.cpu.kernels import Queries, is_other
 from medkin.retrieval.cpu.lanes import AVX512, F32, I64, LANES, Lanes, accumulate, folded, joined, prefetch
-from medkin.retrieval.cpu.pairs import (
-    NORM,
-    ROWS,
-    listed_scores,
-    over_places,
-    places_from,
-    rows_from,
-    write_facts,
-)
+from medkin.retrieval.cpu.pairs import NORM, ROWS, listed_scores, over_places, places_from, rows_from, write_facts
 from medkin.retrieval.cpu.screen import WIDTH
 from medkin.retrieval.inputs import LARGEST
 from medkin.retrieval.measures import MEASURES, Measure, Size
