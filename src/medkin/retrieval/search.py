@@ -1,5 +1,6 @@
 """Exact search under one measure, by whichever path suits the job."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,13 @@ def top_k(queries: Array, gallery: Array, k: int = 10, measure: str = "rdbsm") -
     """Each query's best float64 scores and their rows, both (Q, min(k, N)). Exact; ties go to the lower row."""
     chosen = MEASURES[measure_name(measure)]
     require_count(k)
+    threads = sys.modules.get("medkin.retrieval.cpu.threads")  # Even a repeated import would take a microsecond.
+    if threads and _plain_terms["cpu"] > PLAIN_TERMS["cpu"] and "cpu" not in _failures:
+        try:
+            if hits := threads.top_k_at_once(queries, gallery, k, chosen):
+                return hits
+        except Exception:  # The general path meets the same fault, and names it or works around it.
+            pass
     queries, gallery = _checked_vectors(queries, gallery)
     return best_candidates(Embedded(queries), Candidates(Embedded(gallery)), min(k, len(gallery)), chosen)
 
@@ -60,7 +68,7 @@ def all_scores(queries: Tensor, gallery: Tensor, measure: Measure) -> Tensor:
 def best_candidates(queries: Embedded, candidates: Candidates, k: int, measure: Measure) -> Hits:
     """The best `k`, less the query's own patient. Refuses a gallery that has NaN."""
     # For a large part of the gallery, sorting beats keeping a heap.
-    few = 0 < 16 * k <= candidates.length
+    few = 0 < k <= max(64, candidates.length // 16)
     if few and queries.embeddings.is_cpu and _worth_compiling(queries.embeddings, candidates.length):
         with _compiler_fallback("cpu"):
             from medkin.retrieval.cpu import threads
