@@ -1,8 +1,10 @@
 """The command line. It imports a command's module, and so torch, only once the words have been understood."""
 
 import atexit
+import ctypes
 import gc
 import os
+import platform
 import sys
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from importlib import import_module
@@ -14,6 +16,7 @@ from medkin.errors import UserError, nearest
 
 LIST_OPTIONS = TEXT_LISTS | {"model.descriptors", "model.backbones", "model.depths", "model.augmentation"}
 USUAL = ("--data.root", "--data.table", "--trainer.max_epochs", "--trainer.devices", "--model.lr")
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # As in malloc.h.
 
 
 class Parser(ArgumentParser):
@@ -100,12 +103,20 @@ def run_command(words: list[str]) -> int:
     return 1 if name == "check" and result["faults"] else 0
 
 
+def keep_freed_memory() -> None:
+    """glibc returns each large block to the system, and faulting it in again halves a small network's speed."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in ((M_MMAP_THRESHOLD, 2**28), (M_TRIM_THRESHOLD, 2**30)):
+            ctypes.CDLL(None).mallopt(option, size)
+
+
 def main(words: list[str] | None = None) -> None:
     # As `python -m` does, so that the `medkin` script finds a plug-in in the working directory too.
     sys.path.append(os.getcwd())  # noqa: PTH109
     # The imports make millions of objects that live to the end. Searching them for garbage only wastes seconds.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    keep_freed_memory()
     try:
         sys.exit(run_command(sys.argv[1:] if words is None else words))
     except (UserError, OSError) as error:

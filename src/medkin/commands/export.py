@@ -39,7 +39,7 @@ def without_epochs(settings: Settings, config: object, device: torch.device) -> 
     from medkin.training import DataModule
 
     module, data = make_module(settings), DataModule(**settings.data)
-    data.device, data.on_doubt = device, "refuse" if module.design.classifier else "drop"
+    data.device, data.on_doubt = device, "refuse" if module.design.classifier or module.design.agreement else "drop"
     if data.items("train").empty:
         items = data.catalogue.items.assign(split=None)
         split = assign_splits(items, data.catalogue.task, data.options)[0]

@@ -36,14 +36,20 @@ class Portable(nn.Module):
         self.inputs = [name for name, part in present.items() if part]
         predicts = model.task.outputs and not isinstance(model.classifier, NeighbourVote)
         self.outputs = ["embedding", "answers"] if predicts else ["embedding"]
-        self.head = model.classifier if model.classifier and model.finished else model.network_predictions
+        self.heads = model.final_heads()
+        if model.recipe.agreement and not predicts:
+            raise UserError(
+                "This model's embedding holds its nearest items' vote, which has no ONNX form. Use load_model."
+            )
         self.mirror = bool(model.averages_mirror)
 
     def forward(self, *arguments: Tensor) -> tuple[Tensor, ...]:
         model, given = self.model, dict(zip(self.inputs, arguments, strict=True))
         deep = model.deep_features(given.pop("images"), model.backbones, self.mirror) if model.backbones else {}
-        embedding = model.fusion(model.branches(None, given) | deep)
-        return (embedding, self.head(embedding)) if len(self.outputs) > 1 else (embedding,)
+        joined = model.fusion(model.branches(None, given) | deep)
+        predictions = model.predictions(joined, self.heads) if len(self.outputs) > 1 else None
+        embedding = model.embeddings(joined, predictions)
+        return (embedding,) if predictions is None else (embedding, predictions)
 
     def example(self, count: int) -> tuple[Tensor, ...]:
         """Inputs from smooth random pictures."""

@@ -88,8 +88,11 @@ def chosen_ranking(recipe: Recipe, stored: Settings, settings: Settings, origin:
     design = model_class(settings.model["class_path"])(**settings.model["init_args"]).design
     if settings.model["init_args"].get("backbones") == stored.model.get("init_args", {}).get("backbones", ()):
         design = replace(design, backbones=recipe.parts["backbones"])  # Completing them anew could ask a hub.
-    wanted = design.parts(recipe.channels) | {"late_fusion": design.late_fusion}
-    for name, parts in (recipe.parts | {"late_fusion": recipe.late_fusion}).items():
+    wanted = design.parts(recipe.channels) | {
+        "late_fusion": design.late_fusion,
+        "agreement": design.agreement_for(recipe.task),
+    }
+    for name, parts in (recipe.parts | {"late_fusion": recipe.late_fusion, "agreement": recipe.agreement}).items():
         # Format 1 fitted no classifier to a number, whatever the config named.
         unused = name == "classifier" and not parts and recipe.task.column == "value"
         if not unused and comparable(wanted[name]) != comparable(parts):

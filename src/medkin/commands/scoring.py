@@ -111,8 +111,9 @@ def score_split(
         notes.append(f"No item is of {listing(absent)}, so the class scores leave that out.")
     if one_sided := task.without_negatives(chosen):
         notes.append(f"No item is known to lack {listing(one_sided)}, so the class scores leave that out.")
-    if model.classifier and not model.finished:
-        notes.append("This checkpoint is from before the run's last step, so the network's own head predicts.")
+    if not model.finished:
+        head = ", so the network's own head predicts" if model.classifier else ", which calibrates its predictions"
+        notes.append(f"This checkpoint is from before the run's last step{head}.")
     say("\n".join(notes))
     outputs = infer(model, Inputs(model, chosen, settings.options))
     searched = infer(model, Inputs(model, training, settings.options)) if gallery == "train" else None

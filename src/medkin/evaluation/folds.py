@@ -6,7 +6,7 @@ from torch import Tensor
 
 from medkin.evaluation.intervals import estimate, over_classes
 from medkin.evaluation.queries import query_bases
-from medkin.evaluation.scores import DEPTH, chance_scores
+from medkin.evaluation.scores import DEPTH, chance_scores, coverage_scores
 from medkin.evaluation.sides import embedded, patient_codes
 from medkin.inference.outputs import Outputs, codes
 from medkin.retrieval import Ranking, score_limits, score_queries
@@ -27,11 +27,13 @@ class OutOfFold:
         self.folds: list[Outputs] = []
         # Each query's retrieval scores, with their chance levels and ceilings under those prefixes.
         self.queries: dict[str, dict[str, Tensor]] = {"": {}, "chance/": {}, "ceiling/": {}}
+        self.coverages: list[Scores] = []
 
     def add(self, outputs: Outputs, task: Task, ranking: Ranking) -> None:
         """`task` is the fold's own, which lacks any class that its training split lacked."""
         assert outputs.predictions is not None
         if (sides := embedded(outputs, outputs, task))[0].labels is not None:
+            self.coverages.append(coverage_scores(ranking, *sides))
             found = score_queries(ranking, *sides, (DEPTH,)), *score_limits(*sides, (DEPTH,))
             for kept, values in zip(self.queries.values(), found, strict=True):
                 kept |= {n: torch.cat([kept.get(n, values[n][:0]), values[n]]) for n in RETRIEVAL if n in values}
@@ -64,7 +66,12 @@ class OutOfFold:
         spread = table.mean().add_prefix("fold_mean/").to_dict() | table.std().add_prefix("fold_std/").to_dict()
         limits = {prefix + name: v for prefix, kept in self.queries.items() if prefix for name, v in kept.items()}
         chance = chance_scores(self.task, self.task.encode(items)) | estimate(means(limits), patients)
-        return estimate(statistics, patients, self.bases()) | chance | spread
+        return (
+            estimate(statistics, patients, self.bases())
+            | chance
+            | spread
+            | pd.DataFrame(self.coverages).mean().to_dict()
+        )
 
     def gain_over(self, other: "OutOfFold") -> Scores:
         """This model's scores less the other's. Each bootstrap draw weighs the patients alike for both."""

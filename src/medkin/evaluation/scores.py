@@ -7,15 +7,17 @@ import torch
 from torch import Tensor
 
 from medkin.evaluation.intervals import estimate
-from medkin.evaluation.queries import query_bases, sample_queries
+from medkin.evaluation.queries import MOST_QUERIES, query_bases, sample_queries
 from medkin.evaluation.sides import embedded, patient_codes
 from medkin.inference.outputs import Outputs
 from medkin.model.model import Model
 from medkin.retrieval import Embedded, Ranking, by_class, score_limits, score_queries
+from medkin.retrieval.coverage import chance_coverage, coverage
 from medkin.tasks import Task
 from medkin.tasks.statistics import Scores, means
 
 DEPTH = 10
+COVERAGE = f"coverage@{DEPTH}"
 LOGGED_MEASURES = ("rdbsm", "tanimoto", "cosine")
 # mAP ranks the whole gallery for every query, which past this many pairs takes longer than the rest of a test.
 MAX_MAP_PAIRS = 10**8
@@ -83,6 +85,13 @@ def retrieval_scores(
     return scores
 
 
+def coverage_scores(ranking: Ranking, queries: Embedded, gallery: Embedded) -> Scores:
+    return {
+        COVERAGE: coverage(ranking, queries, gallery, DEPTH),
+        f"chance/{COVERAGE}": chance_coverage(queries, gallery, DEPTH),
+    }
+
+
 def evaluate(
     outputs: Outputs,
     task: Task,
@@ -94,7 +103,11 @@ def evaluate(
     """Every score of some labelled items. Each queries the rest, or `gallery`, if the task makes any hit relevant."""
     scores = {"items": len(outputs.items)} | head_scores(outputs, task, final)
     sides = embedded(outputs, gallery or outputs, task, device)
-    return scores if sides[0].labels is None else scores | retrieval_scores(*sides, rankings, DEPTH, final)
+    if sides[0].labels is None:
+        return scores
+    scores |= retrieval_scores(*sides, rankings, DEPTH, final)
+    # A sample of the queries would cover less than all of them do.
+    return scores | coverage_scores(rankings[0], *sides) if final or len(outputs.items) <= MOST_QUERIES else scores
 
 
 def score_model(model: Model, outputs: Outputs, final: bool = True, gallery: Outputs | None = None) -> Scores:

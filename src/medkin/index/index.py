@@ -1,7 +1,7 @@
 """An index: opening it, and finding a query's nearest items."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,6 @@ from medkin.devices import default_device
 from medkin.errors import UserError, nearest
 from medkin.index.files import EMBEDDINGS, FORMAT, ITEMS, MODEL, current, read_header, undisturbed
 from medkin.index.percentiles import Reference, is_far, neighbour_scores, percentile_ranks
-from medkin.inference.infer import with_predictions
 from medkin.inference.outputs import Outputs, codes, distinct
 from medkin.inference.predictor import Predictor
 from medkin.inference.queries import infer_queries
@@ -175,10 +174,13 @@ class Index:
         indexed = self.items["frame"][among(self.items["frame"], items["frame"])].drop_duplicates()
         rows = items["frame"].map(pd.Series(indexed.index, indexed.to_numpy(object)))
         rows = rows[rows.notna() & ~among(items["pixels"], self.items["pixels"])].astype(int)
-        items, embeddings = outputs.items.copy(), outputs.embeddings
+        items, stored = outputs.items.copy(), rows.tolist()
         items.loc[rows.index, "pixels"] = self.items["pixels"].iloc[rows].to_numpy()
-        embeddings[rows.index.tolist()] = self.embeddings[rows.tolist()]
-        return with_predictions(model, items, embeddings)
+        outputs.embeddings[rows.index.tolist()] = self.embeddings[stored]
+        predictions = stored_predictions(self.items.iloc[stored], self.task)
+        if outputs.predictions is not None and predictions is not None:
+            outputs.predictions[rows.index.tolist()] = predictions
+        return replace(outputs, items=items)
 
     def hits(
         self, queries: Outputs, k: int, measure: str | None = None, by: str = "item", expand: int = 0

@@ -72,7 +72,7 @@ def write_index(
     def fill(stage: Path) -> None:
         """The maps that it opens close as it returns."""
         if outputs or old.get("rows") != len(items):
-            write_embeddings(stage / EMBEDDINGS, folder / EMBEDDINGS, kept, outputs, model.fusion.width)
+            write_embeddings(stage / EMBEDDINGS, folder / EMBEDDINGS, kept, outputs, model.width)
         written = stage / EMBEDDINGS if (stage / EMBEDDINGS).exists() else folder / EMBEDDINGS
         embeddings = torch.from_numpy(np.load(written, mmap_mode="c"))
         header["checksum"], header["standing"] = checksum(items, embeddings), old.get("standing")

@@ -1,6 +1,7 @@
 """Running a model over items, with the batches shared between the processes."""
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -31,33 +32,38 @@ def over_batches(model: Model, inputs: Inputs, job: Callable[..., Features]) -> 
     return {name: torch.cat([part[name] for part in ordered]) for name in ordered[0]}
 
 
-def embed_items(model: Model, inputs: Inputs) -> Tensor:
-    return over_batches(model, inputs, lambda *batch: {"embeddings": model(*batch).float()})["embeddings"]
+def join_items(model: Model, inputs: Inputs) -> Tensor:
+    return over_batches(model, inputs, lambda *batch: {"joined": model.join(*batch).float()})["joined"]
 
 
 def fuse(model: Model, features: Features) -> Tensor:
-    """The embeddings, on the CPU, from every branch's features."""
+    """The fusion's output, on the CPU, from every branch's features."""
     chunks = zip(*(values.split(EMBEDDINGS_AT_ONCE) for values in features.values()), strict=True)
     with float32_inference(model):
         parts = ({name: x.to(model.device) for name, x in zip(features, chunk, strict=True)} for chunk in chunks)
         return torch.cat([model.fusion(part).float().cpu() for part in parts])
 
 
-def with_predictions(model: Model, items: pd.DataFrame, embeddings: Tensor) -> Outputs:
-    if (broken := ~embeddings.isfinite().all(1)).any():
+def in_chunks(model: Model, job: Callable[..., Tensor | None], *columns: Tensor) -> Tensor:
+    """`job` on the model's device, for some rows of the columns at a time."""
+    chunks = zip(*(column.split(EMBEDDINGS_AT_ONCE) for column in columns), strict=True)
+    with float32_inference(model):
+        return torch.cat([cast(Tensor, job(*(x.to(model.device) for x in chunk))).cpu() for chunk in chunks])
+
+
+def outputs_of(model: Model, items: pd.DataFrame, joined: Tensor) -> Outputs:
+    """The embeddings and predictions, from the fusion's output."""
+    if (broken := ~joined.isfinite().all(1)).any():
         raise UserError(
             f"The model gives NaN or infinity for {listing(items['id'][broken.numpy()], 3)}. "
             "If training diverged, lower --model.lr."
         )
-
-    def run(head: Callable[[Tensor], Tensor | None]) -> Tensor | None:
-        with float32_inference(model):
-            parts = [head(chunk.to(model.device)) for chunk in embeddings.split(EMBEDDINGS_AT_ONCE)]
-        return None if parts[0] is None else torch.cat([part.cpu() for part in parts if part is not None])
-
-    two_heads = model.head and model.classifier and model.finished
-    return Outputs(items, embeddings, run(model.predictions), run(model.network_predictions) if two_heads else None)
+    if not (heads := model.final_heads()):
+        return Outputs(items, in_chunks(model, model.embeddings, joined))
+    predictions = in_chunks(model, model.predictions, joined)
+    network = in_chunks(model, model.network_predictions, joined) if model.head and heads != ["network"] else None
+    return Outputs(items, in_chunks(model, model.embeddings, joined, predictions), predictions, network)
 
 
 def infer(model: Model, inputs: Inputs) -> Outputs:
-    return with_predictions(model, inputs.items, embed_items(model, inputs))
+    return outputs_of(model, inputs.items, join_items(model, inputs))

@@ -17,7 +17,7 @@ from medkin.devices import default_device
 from medkin.errors import UserError
 from medkin.imaging.grey import to_grey
 from medkin.imaging.resize import resize
-from medkin.inference.infer import with_predictions
+from medkin.inference.infer import outputs_of
 from medkin.inference.outputs import Outputs
 from medkin.inference.queries import infer_queries
 from medkin.io.channels import channel_names
@@ -65,7 +65,7 @@ def infer_images(model: Model, images: Images, table: str | None = None) -> Outp
     if table or (isinstance(given, list) and any(isinstance(one, str | Path) for one in given)):
         raise UserError("Paths, and any table, cannot go together with images in memory. Give one kind at a time.")
 
-    options, channels, embeddings = options_of(model.recipe), model.recipe.channels, []
+    options, channels, joined = options_of(model.recipe), model.recipe.channels, []
 
     def prepared(picture: Picture, axes: str) -> Tensor:
         pixels = as_pixels(picture, options.intensity, options.bit_depth, axes)
@@ -79,9 +79,9 @@ def infer_images(model: Model, images: Images, table: str | None = None) -> Outp
         for start in range(0, len(given), options.batch_size):
             some = given[start : start + options.batch_size]
             parts = [prepared(one, "CHW") for one in some] if isinstance(some, list) else [prepared(some, "BCHW")]
-            embeddings.append(model(torch.cat([part.to(model.device) for part in parts])).float().cpu())
+            joined.append(model.join(torch.cat([part.to(model.device) for part in parts])).float().cpu())
     names = [f"image {i}" for i in range(len(given))]
-    return with_predictions(model, pd.DataFrame({"id": names}), torch.cat(embeddings))
+    return outputs_of(model, pd.DataFrame({"id": names}), torch.cat(joined))
 
 
 def load_model(ckpt: str | Path, plugins: Collection[str] = (), device: torch.device | str | None = None) -> Predictor:

@@ -13,16 +13,21 @@ from medkin.data.items import require_channels
 from medkin.data.queries import Paths, read_queries
 from medkin.data.record import options_of
 from medkin.data.tables.masks import refuse_segmentation_masks
-from medkin.inference.infer import fuse, with_predictions
+from medkin.inference.infer import fuse, outputs_of
 from medkin.inference.inputs import table_inputs
 from medkin.inference.outputs import Outputs
 from medkin.io.source import Source
 from medkin.model.model import Model, float32_inference
 from medkin.networks.fusion import Features
 
+JOINED = "joined"
+
 
 class BranchStream:
-    """Takes sources' prepared planes, and runs the model's branches whenever it has a batch."""
+    """Takes sources' prepared planes, and runs the model's branches whenever it has a batch.
+
+    A model that reads no columns is run to its fusion's output, which is far shorter than its branches' features.
+    """
 
     def __init__(self, model: Model) -> None:
         self.model, self.batch_size, self.count = model, options_of(model.recipe).batch_size, 0
@@ -46,7 +51,8 @@ class BranchStream:
         with float32_inference(model):
             images, region = to_float(pixels), masks if model.recipe.masked else None
             fixed = {name: model.extract(name, images, region) for name in model.extractors()}
-            self.done.append({name: values.cpu() for name, values in model.branches(images, fixed).items()})
+            done = model.branches(images, fixed) if model.recipe.columns else {JOINED: model.join(images, fixed)}
+            self.done.append({name: values.float().cpu() for name, values in done.items()})
 
     def features(self, rows: list[int]) -> Features:
         if self.waiting:
@@ -62,4 +68,6 @@ def infer_queries(model: Model, paths: Paths, table: str | None = None) -> tuple
     if model.recipe.columns and len(rowless := queries.items["id"][~queries.items["has_row"]]):
         say(f"With no row in the table, so that their columns count as missing: {listing(rowless, 3)}.")
     features = table_inputs(queries.items, model.recipe) | stream.features(queries.items["kept"].tolist())
-    return queries, with_predictions(model, queries.items, fuse(model, features))
+    return queries, outputs_of(
+        model, queries.items, fuse(model, features) if model.recipe.columns else features[JOINED]
+    )

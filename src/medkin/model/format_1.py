@@ -41,6 +41,7 @@ def migrate(stored: dict[str, Any], weights: dict[str, Tensor]) -> tuple[dict[st
     if regression and "head.weight" in weights:
         weights |= scaler
     weights["averages_mirror"] = torch.tensor(recipe.pop("mirror", False))
+    weights |= {f"calibration.{name}": torch.empty(0) for name in ("weight", "bias")}
     weights["blocks"] = torch.tensor(blocks, dtype=torch.float64)
 
     history = header.pop("history")

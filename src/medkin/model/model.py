@@ -10,19 +10,24 @@ import torch
 from torch import Tensor, nn
 
 from medkin.errors import UserError
+from medkin.model.agreement import with_agreement
 from medkin.model.branches import Descriptors, branch_names
 from medkin.model.parts import build
 from medkin.model.recipe import Recipe
 from medkin.model.vote import NeighbourVote
+from medkin.networks.calibration import Calibration
 from medkin.networks.eval_mode import eval_mode
 from medkin.networks.fitted import Fitted
 from medkin.networks.fusion import Features, Fusion
 from medkin.networks.padded_pools import run_safely
+from medkin.networks.stage_statistics import StageStatistics
 from medkin.precision import full_float32
 from medkin.retrieval import Ranking
 from medkin.tasks import Task
 
 COLUMNS, DESCRIPTORS = "columns", "descriptors"
+# A forest or a vote gives probabilities of exactly 0, which calibration reads as this.
+LEAST_VOTE = 1e-3
 
 
 def is_trainable(module: nn.Module) -> bool:
@@ -32,10 +37,14 @@ def is_trainable(module: nn.Module) -> bool:
 class Model(Fitted):
     """The model that a recipe describes, with no weights loaded and nothing fitted.
 
+    The fusion joins the branches. The heads read what it has `joined`, and the embedding is made from that.
+
     Attributes:
         widths: Each branch's number of features, in the order that they join.
+        width: The length of an embedding.
         head: The network's own linear head. Only a model with something to learn by gradient has one.
         classifier: The head that is fitted after the network, if any. It is the final one once `finished`.
+        calibration: Weighs the final heads' logits.
         finished: Whether the last step of its run is done.
         averages_mirror: Whether trained backbones average over the picture and its mirror image, as they do once a
             run that trained with flips has finished.
@@ -61,15 +70,21 @@ class Model(Fitted):
         if not self.widths:
             raise UserError("The model has no branch. Give it --model.backbones or --model.descriptors.")
 
-        self.fusion = build(parts["fusion"], widths=self.widths, handcrafted=handcrafted)
+        stages = {name: one.stages for name, one in self.backbones.items() if isinstance(one, StageStatistics)}
+        branches = {"handcrafted": handcrafted, "trained": list(self.trained_backbones), "stages": stages}
+        self.fusion = build(parts["fusion"], widths=self.widths, link=task.link, predicted=task.outputs, **branches)
         if not isinstance(self.fusion, Fusion):
             raise UserError(f"{parts['fusion']['class_path']} is not a fusion. Name GatedFusion or another Fusion.")
-        self.head = task.head(self.fusion.width, task.outputs) if is_trainable(self) and task.outputs else None
+        joined = torch.empty(0, self.fusion.width)
+        learned, self.width = self.fusion.learned(joined).shape[1], self.fusion.likeness(joined).shape[1]
+        self.width += task.outputs if recipe.agreement else 0
+        self.head = task.head(learned, task.outputs) if is_trainable(self) and task.outputs else None
         self.classifier: Any = None
         if parts["classifier"] and task.outputs:
             self.classifier = task.classifier(lambda: build(parts["classifier"]))
-        elif task.outputs and not self.head:
+        elif task.outputs and not (self.head or self.fusion.predicts):
             self.classifier = NeighbourVote()
+        self.calibration = Calibration(task.link)
         self.register_buffer("finished", torch.tensor(False))
         self.register_buffer("averages_mirror", torch.tensor(False))
         self.backbones.to(memory_format=torch.channels_last)
@@ -130,7 +145,11 @@ class Model(Fitted):
         return features
 
     def forward(self, images: Tensor | None, fixed: Features | None = None) -> Tensor:
-        """The embeddings (B, D) of `images`, (B, C, size, size) in [0, 1].
+        """The embeddings (B, D) of `images`, (B, C, size, size) in [0, 1]. `fixed` is as for `join`."""
+        return self.embeddings(self.join(images, fixed))
+
+    def join(self, images: Tensor | None, fixed: Features | None = None) -> Tensor:
+        """The fusion's output.
 
         `fixed` has the extractors' outputs, if they are at hand, and any columns. Then only trained backbones need the
         images.
@@ -141,20 +160,54 @@ class Model(Fitted):
             fixed = {name: self.extract(name, images) for name in self.extractors()}
         return self.fusion(self.branches(images, fixed))
 
-    def logits(self, embeddings: Tensor) -> Tensor:
+    def logits(self, joined: Tensor) -> Tensor:
         assert self.head
-        return self.head(embeddings.relu()).float()
+        return self.head(self.fusion.learned(joined).relu()).float()
 
-    def network_predictions(self, embeddings: Tensor) -> Tensor:
+    def network_predictions(self, joined: Tensor) -> Tensor:
         assert self.head
-        return self.head.predict(self.logits(embeddings))
+        return self.head.predict(self.logits(joined))
 
-    def predictions(self, embeddings: Tensor) -> Tensor | None:
-        """(B, outputs): the final head's probabilities, or its number. None where the model has no head."""
+    def classifier_predictions(self, joined: Tensor) -> Tensor:
+        voting = isinstance(self.classifier, NeighbourVote)
+        return self.classifier(joined, self.ranking) if voting else self.classifier(joined)
+
+    def final_heads(self) -> list[str]:
+        """A finished `classifier` alone, or else whichever there are of the `network`'s own and the `linear` one."""
         if self.classifier and self.finished:
-            voting = isinstance(self.classifier, NeighbourVote)
-            return self.classifier(embeddings, self.ranking) if voting else self.classifier(embeddings)
-        return self.network_predictions(embeddings) if self.head else None
+            return ["classifier"]
+        return [name for name, present in (("network", self.head), ("linear", self.fusion.predicts)) if present]
+
+    def final_logits(self, joined: Tensor, heads: list[str]) -> Tensor:
+        """(B, heads, outputs), before calibration."""
+        link = self.task.link
+        each = {
+            "classifier": lambda: link.logits(self.classifier_predictions(joined), LEAST_VOTE),
+            "network": lambda: link.logits(self.network_predictions(joined)),
+            "linear": lambda: self.fusion.logits(joined),
+        }
+        return torch.stack([each[name]() for name in heads], 1)
+
+    def predictions(self, joined: Tensor, heads: list[str] | None = None) -> Tensor | None:
+        """(B, outputs): the final probabilities, or a number. None where the model has no head.
+
+        A traced graph cannot read `finished`, and so is given the `final_heads`.
+        """
+        heads, calibrated = heads or self.final_heads(), self.calibration.is_fitted
+        if heads == ["classifier"] and not calibrated:
+            return self.classifier_predictions(joined)
+        if heads == ["network"] and not calibrated:
+            return self.network_predictions(joined)
+        return self.task.link.predict(self.calibration(self.final_logits(joined, heads))) if heads else None
+
+    def embeddings(self, joined: Tensor, predictions: Tensor | None = None) -> Tensor:
+        """(B, width). `predictions` saves making them again."""
+        likeness = self.fusion.likeness(joined)
+        if not self.recipe.agreement:
+            return likeness
+        if (predictions := self.predictions(joined) if predictions is None else predictions) is None:
+            predictions = joined.new_zeros(len(joined), self.task.outputs)  # A vote that is not yet fitted.
+        return with_agreement(predictions, likeness, self.recipe.agreement)
 
     def feature_names(self) -> list[str]:
         """The names of the embedding's values, where it is the branches side by side."""

@@ -24,7 +24,7 @@ TRAINING_PARTS = {
     "augmentation": "kornia.augmentation",
 }
 # What the model tells a part about the data, if its constructor asks.
-CONTEXT = ("in_channels", "size", "widths", "handcrafted")
+CONTEXT = ("in_channels", "size", "widths", "handcrafted", "trained", "stages", "link", "predicted")
 
 
 def classes_in(home: str) -> dict[str, type]:

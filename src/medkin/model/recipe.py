@@ -33,6 +33,7 @@ class Recipe:
     Attributes:
         parts: Complete specs: lists under `backbones` and `descriptors`, and `region`, `fusion` and `classifier`.
         late_fusion: Whether the ranking gets a fitted block for each branch.
+        agreement: The weight of the predicted probabilities in the embedding, or 0 to leave them out.
         data: The data options, less those that name files.
         per_case: Whether volumes are scored as wholes.
         masked: Whether the descriptors read the user's masks.
@@ -45,6 +46,7 @@ class Recipe:
     data: dict[str, Any]
     channels: Channels
     task: Task
+    agreement: float = 0.0
     per_case: bool = False
     masked: bool = False
     columns: dict[str, Any] = field(default_factory=dict)

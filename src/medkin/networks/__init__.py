@@ -6,6 +6,8 @@ from medkin.networks.forest import Forest, Tree
 from medkin.networks.gated_fusion import GatedFusion
 from medkin.networks.pretrained import Pretrained
 from medkin.networks.rnn import DeepRNN
+from medkin.networks.stacking import Stacking
+from medkin.networks.stage_statistics import StageStatistics
 from medkin.networks.svm import SVM
 
 __all__ = [
@@ -16,6 +18,8 @@ __all__ = [
     "Forest",
     "GatedFusion",
     "Pretrained",
+    "Stacking",
+    "StageStatistics",
     "Standardise",
     "Tree",
     "WeightedSum",

@@ -10,10 +10,25 @@ class Fusion(nn.Module):
 
     A fusion that learns from the training split defines `fit(inputs, labels)`, and is given the branches that need no
     gradient. One with a setting to choose on the validation split keeps it in `choice` and lists it in `choices`.
+
+    Attributes:
+        predicts: Whether its output holds `logits` of its own.
     """
 
     width: int
     choice: Tensor
+    predicts = False
+
+    def learned(self, joined: Tensor) -> Tensor:
+        """The part of its output that the network's head and the contrastive loss read."""
+        return joined
+
+    def likeness(self, joined: Tensor) -> Tensor:
+        """The part of its output that ranks."""
+        return joined
+
+    def logits(self, joined: Tensor) -> Tensor:
+        raise NotImplementedError
 
     def choices(self) -> dict[str, Tensor]:
         """The values of `choice` to try, by name. Of equally good ones, the first is kept."""

@@ -208,9 +208,12 @@ class Pretrained(nn.Module):
             side = max(patch, side - side % patch)
         return images if images.shape[-1] == side else F.interpolate(images, side, mode="bilinear", antialias=True)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def prepare(self, images: Tensor) -> Tensor:
         images = ((self.resize(images) - self.mean) / self.std).expand(-1, self.channels, -1, -1)
-        return run_safely(self.network, images.contiguous(memory_format=torch.channels_last))
+        return images.contiguous(memory_format=torch.channels_last)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return run_safely(self.network, self.prepare(images))
 
 
 def patch_side(network: nn.Module) -> int:

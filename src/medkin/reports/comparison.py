@@ -8,7 +8,7 @@ from scipy import stats
 from medkin.console import progress
 from medkin.evaluation.intervals import estimate
 from medkin.evaluation.queries import query_bases, sample_rows
-from medkin.evaluation.scores import head_scores, rankings_beside
+from medkin.evaluation.scores import coverage_scores, head_scores, rankings_beside
 from medkin.evaluation.sides import embedded
 from medkin.inference.outputs import Outputs
 from medkin.retrieval import MEASURES, Embedded, Ranking, precision_recall_curve, score_limits, score_queries
@@ -76,7 +76,8 @@ def retrieval_tables(outputs: Outputs, task: Task, own: Ranking, device: torch.d
         scores, measure = estimate(means(values), patients, bases), {"measure": ranking.name}
         if ranking == own:  # Its gain over itself is no estimate.
             scores |= {"gain@10_low": np.nan, "gain@10_high": np.nan}
-        summary.append(measure | scores | estimate(means(limits), patients))
+        everyone = coverage_scores(ranking, gallery, gallery) if len(rows) == len(outputs.items) else {}
+        summary.append(measure | scores | estimate(means(limits), patients) | everyone)
         table = pd.DataFrame({name: v.numpy() for name, v in (found | by_chance).items()})
         each_class = table.loc[members.index, per_class].groupby(members.to_numpy()).mean().dropna()
         by_class.append(each_class.reset_index(names="class").assign(**measure))

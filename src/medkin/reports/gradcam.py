@@ -14,6 +14,7 @@ from medkin.inference.inputs import Inputs
 from medkin.model.model import Model, float32_inference
 from medkin.networks.last_map import Map, watching
 from medkin.networks.linearised import Linearised
+from medkin.networks.stage_statistics import StageStatistics
 from medkin.reports.sheets import as_shown
 
 HEAT, OPACITY = torch.tensor([1.0, 0.35, 0.0]).view(3, 1, 1), 0.6
@@ -30,26 +31,40 @@ def own_prediction(model: Model) -> Callable[[Tensor], Tensor]:
     if not (head := model.head):
         raise UserError("This model has no trained head for Grad-CAM to follow. Use --gradcam with `search`.")
 
-    def evidence(embeddings: Tensor) -> Tensor:
-        predictions = model.predictions(embeddings.detach())
+    def evidence(joined: Tensor) -> Tensor:
+        predictions = model.predictions(joined.detach())
         assert predictions is not None
-        return head.evidence(model.logits(embeddings), predictions)
+        return head.evidence(model.logits(joined), predictions)
 
     return evidence
 
 
-def likeness(to: Tensor) -> Callable[[Tensor], Tensor]:
+def likeness(model: Model, to: Tensor) -> Callable[[Tensor], Tensor]:
     """Each embedding's projection on the direction of its row of `to`."""
-    return lambda embeddings: (embeddings * nn.functional.normalize(to).to(embeddings.device)).sum(1)
+    direction = nn.functional.normalize(to).to(model.device)
+    if not model.recipe.agreement:
+        return lambda joined: (model.embeddings(joined) * direction).sum(1)
+    # Sure probabilities and a normalised likeness have next to no gradient, so it follows what they are made from.
+    probabilities, visual = direction.tensor_split([model.task.outputs], 1)
+
+    def projection(joined: Tensor) -> Tensor:
+        if not model.head:
+            return (model.fusion.likeness(joined) * visual).sum(1)
+        return model.head.evidence(model.logits(joined), probabilities)
+
+    return projection
 
 
 def heat_maps(model: Model, images: Tensor, fixed: dict[str, Tensor], objective: Callable[[Tensor], Tensor]) -> Tensor:
     """(B, 1, H, W) in [0, 1], summed over the backbones' last spatial maps."""
+    # Most of the stage statistics come before the last map, so they are followed only where there is nothing else.
+    seen = {name: one for name, one in model.backbones.items() if not isinstance(one, StageStatistics)}
+    seen = seen or dict(model.backbones)
     with float32_inference(model), differentiable_rnns(model), torch.enable_grad():
         with ExitStack() as stack, Linearised():
-            found = {name: stack.enter_context(watching(backbone)) for name, backbone in model.backbones.items()}
+            found = {name: stack.enter_context(watching(backbone)) for name, backbone in seen.items()}
             # Frozen backbones run here too, as their cached outputs carry no gradient.
-            deep = model.deep_features(images.detach().requires_grad_(), model.backbones, bool(model.averages_mirror))
+            deep = model.deep_features(images.detach().requires_grad_(), seen, bool(model.averages_mirror))
         total = objective(model.fusion(model.branches(None, fixed) | deep)).sum()
         heats = [backbone_heat(name, maps, total, len(images)) for name, maps in found.items()]
     heat = torch.stack([resize(one.cpu(), images.shape[-1]) for one in heats]).sum(0).relu()

@@ -38,7 +38,7 @@ def explained(index: Index, hits: pd.DataFrame, towards: Tensor) -> list[Tensor 
         if len(places):
             by_pixels = read.items.drop_duplicates("pixels").set_index("pixels", drop=False)
             inputs = Inputs(model, by_pixels.loc[hits["pixels"].iloc[places]], read.options)
-            drawn = overlays(model, inputs, np.arange(len(places)), likeness(towards[places]))
+            drawn = overlays(model, inputs, np.arange(len(places)), likeness(model, towards[places]))
             pictures |= zip(places.tolist(), drawn, strict=True)
     return [pictures.get(place) for place in range(len(hits))]
 
@@ -67,7 +67,7 @@ def search_sheet(
     if gradcam:
         require_backbone(model)
         best = index.embeddings[[group["row"].iloc[0] for group in shown]]
-        query_pictures = overlays(model, Inputs(model, asked, options), np.arange(len(rows)), likeness(best))
+        query_pictures = overlays(model, Inputs(model, asked, options), np.arange(len(rows)), likeness(model, best))
         pictures = iter(explained(index, found, queries.embeddings[rows.repeat([len(group) for group in shown])]))
     else:
         query_pictures, pictures = pictures_of(asked, options.size), iter(indexed_pictures(found, vars(options)))

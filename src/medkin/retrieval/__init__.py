@@ -1,5 +1,6 @@
 """Measures, exact search, rankings and their scores. Tensors or NumPy arrays in, tensors out."""
 
+from medkin.retrieval.coverage import coverage
 from medkin.retrieval.inputs import Embedded
 from medkin.retrieval.intervals import bootstrap
 from medkin.retrieval.late_fusion import fit_blocks
@@ -16,6 +17,7 @@ __all__ = [
     "Ranking",
     "bootstrap",
     "by_class",
+    "coverage",
     "fit_blocks",
     "precision_recall_curve",
     "score_limits",

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from medkin.console import listing
+from medkin.networks.links import Softmax
 from medkin.tasks.classification import Classification
 from medkin.tasks.statistics import Basis
 from medkin.tasks.task import Head, Loss
@@ -33,6 +34,7 @@ class MultiClass(Classification):
 
     kind = "classification"
     head = SoftmaxHead
+    link = Softmax()
     reported = ("balanced_accuracy", "accuracy", "auroc", "pr_auc", "f1")
     selected_by = ("auroc", "balanced_accuracy", "balanced_precision@10")
 

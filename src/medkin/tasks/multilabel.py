@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from medkin.console import listing
 from medkin.errors import UserError
+from medkin.networks.links import Sigmoid
 from medkin.tasks.classification import Classification
 from medkin.tasks.statistics import Basis
 from medkin.tasks.task import NONE, Head, Loss
@@ -94,6 +95,7 @@ class MultiLabel(Classification):
 
     kind = "multilabel"
     head = SigmoidHead
+    link = Sigmoid()
     selected_by = ("auroc", "pr_auc", "balanced_precision@10")
 
     @property

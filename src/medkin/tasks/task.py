@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from medkin.networks.links import Link
 from medkin.tasks.statistics import Basis, Scores, Statistics
 
 # Stands for the class of an item that is known to have no label.
@@ -44,6 +45,7 @@ class Task(ABC):
     Attributes:
         target: What is predicted, by name.
         classes: The names of the outputs, where they are probabilities.
+        link: How predictions relate to logits, for linear heads and calibration.
         column: The items' column that holds the truth: `label` for text, `value` for a number.
         reported: The scores that are printed. The first is the one that models are compared by.
     """
@@ -53,6 +55,7 @@ class Task(ABC):
 
     kind: ClassVar[str]
     head: ClassVar[type[Head]]
+    link: ClassVar[Link] = Link()
     column: ClassVar[str] = "label"
     reported: ClassVar[tuple[str, ...]]
     lower_is_better: ClassVar[bool] = False

@@ -43,7 +43,8 @@ class Classifier(RunModule):
         region: Finds the region that the descriptors describe, where the data has no masks.
         fusion: Joins the branches into the embedding.
         classifier: A head fitted on the embedding. By default the network's own, or else the nearest items' vote.
-        measure: The measure that ranks. By default RDBSM, or the Euclidean distance within a late fusion.
+        measure: The measure that ranks. By default RDBSM; cosine with `agreement`; Euclidean within a late fusion.
+        agreement: From 0 to under 1: how much of the embedding is the predicted probabilities, and not the likeness.
         group_first: Rank the items of the query's predicted class first.
         late_fusion: Rank by the branches' own distances, each weighted by its precision in training.
         epochs: The epochs for up to 1,000 training items; more get fewer. --trainer.max_epochs fixes them.
@@ -88,6 +89,7 @@ class Classifier(RunModule):
         lr_scheduler: Spec | None = None,
         loss: Spec | None = None,
         weights: str | None = None,
+        agreement: float = 0.0,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(ignore=self.chosen, logger=False)
@@ -96,8 +98,8 @@ class Classifier(RunModule):
         for name, value in self.hparams.items():
             require_plain(value, name)
         parts = backbones, descriptors, colour_descriptors, region, fusion, classifier
-        measure = measure or ("euclidean" if late_fusion else "rdbsm")
-        self.design = self.whole_design = Design(*parts, measure, group_first, late_fusion, weights)
+        measure = measure or ("euclidean" if late_fusion else "cosine" if agreement else "rdbsm")
+        self.design = self.whole_design = Design(*parts, measure, group_first, late_fusion, weights, agreement)
         self.optimisation = Optimisation(optimizer, lr_scheduler, lr, backbone_lr_scale, weight_decay)
         self.loss_spec, self.augmentation_specs = loss, specs_in(augmentation)
         self.strength = augmentation if isinstance(augmentation, int | float) else 0.0
@@ -147,6 +149,7 @@ class Classifier(RunModule):
         self.model.train()
         self.model.finished.fill_(False)
         self.model.averages_mirror.fill_(False)
+        self.model.calibration.forget()
         self.optimisation.catch_up(self.trainer)
 
     def on_train_end(self) -> None:
@@ -164,13 +167,13 @@ class Classifier(RunModule):
             images = self.custom["augmentation"](images)
         if images is not None and (self.strength or self.flips or self.start_size < 1):
             images = augment(images, self.strength, self.flips, self.side, self.model.recipe.channels == RGB)
-        loss = self.loss(self.model(images, fixed), self.targets[batch["rows"]])
+        loss = self.loss(self.model.join(images, fixed), self.targets[batch["rows"]])
         self.log("train/loss", loss, prog_bar=True, on_step=False, on_epoch=True, batch_size=len(batch["rows"]))
         return loss
 
-    def loss(self, embeddings: Tensor, targets: Tensor) -> Tensor:
+    def loss(self, joined: Tensor, targets: Tensor) -> Tensor:
         assert self.model.head
-        logits = self.model.logits(embeddings)
+        logits, embeddings = self.model.logits(joined), self.model.fusion.learned(joined)
         with torch.autocast(self.device.type, enabled=False):
             pairs = self.model.task.positive_pairs(targets)
             contrastive = 0 if pairs is None else supervised_contrastive(embeddings.float(), pairs)

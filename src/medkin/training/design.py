@@ -22,6 +22,7 @@ from medkin.model.model import is_trainable
 from medkin.model.parts import Spec, complete, modules_named
 from medkin.model.recipe import Recipe
 from medkin.retrieval import Ranking
+from medkin.tasks import Task
 from medkin.training.datamodule import DataModule
 from medkin.training.warm_start import EarlierRun
 
@@ -43,8 +44,13 @@ class Design:
     group_first: bool
     late_fusion: bool
     weights: str | None
+    agreement: float
 
     def __post_init__(self) -> None:
+        if not 0 <= self.agreement < 1 or (self.agreement and self.late_fusion):
+            raise UserError(
+                f"--model.agreement cannot be {self.agreement}. Give a share from 0 to under 1, and 0 in a late fusion."
+            )
         if self.late_fusion and self.measure != "euclidean":
             raise UserError(
                 f"A late fusion ranks by Euclidean distances, not by {self.measure}. Leave out --model.measure, or "
@@ -55,10 +61,14 @@ class Design:
         descriptors = [*self.descriptors, *(self.colour_descriptors if channels == RGB else [])]
         single = {"region": self.region, "fusion": self.fusion, "classifier": self.classifier}
         return {
-            "backbones": [complete(spec) for spec in self.backbones],
+            "backbones": sharing_weights([complete(spec) for spec in self.backbones]),
             "descriptors": [complete(spec) for spec in descriptors],
             **{name: complete(spec) if spec else spec for name, spec in single.items()},
         }
+
+    def agreement_for(self, task: Task) -> float:
+        """A number, or no label at all, leaves only the likeness to rank by."""
+        return float(self.agreement) if task.classes else 0.0
 
     def earlier_run(self, plugins: Collection[str] = ()) -> EarlierRun | None:
         return EarlierRun.read(self.weights, [*plugins, *modules_named(asdict(self))]) if self.weights else None
@@ -88,6 +98,7 @@ class Design:
             parts=parts,
             ranking=Ranking(self.measure, group_first=self.group_first and bool(task.classes)),
             late_fusion=self.late_fusion,
+            agreement=self.agreement_for(task),
             data=shareable(asdict(catalogue.options)),
             channels=channels,
             task=task,
@@ -101,7 +112,7 @@ class Design:
         if earlier := self.earlier_run(plugins):
             earlier.pass_on(data)
         model = Predictor(self.recipe(data))
-        if (is_trainable(model) or self.classifier) and not model.task.can_be_learned():
+        if (is_trainable(model) or self.classifier or model.fusion.predicts) and not model.task.can_be_learned():
             found = f"only the class {model.classes[0]}" if model.classes else "no labels"
             raise UserError(
                 f"The training items have {found}, and this model learns from two or more classes. Give labels by "
@@ -123,6 +134,14 @@ class Design:
         if earlier:
             return earlier.successor(model, data)
         return Checkpoint(model, {}, data.catalogue.synthetic, digest_of_split(data.catalogue.items))
+
+
+def sharing_weights(backbones: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A file of weights serves each later backbone of the same name that has none, so that it is given only once."""
+    files: dict[str, str | None] = {}
+    for arguments in (spec["init_args"] for spec in backbones if {"name", "weights"} <= set(spec["init_args"])):
+        files[arguments["name"]] = arguments["weights"] = arguments["weights"] or files.get(arguments["name"])
+    return backbones
 
 
 def load_own_weights(backbone: nn.Module) -> None:

@@ -6,7 +6,7 @@ import pandas as pd
 import torch
 
 from medkin.evaluation.scores import score_model
-from medkin.inference.infer import with_predictions
+from medkin.inference.infer import outputs_of
 from medkin.inference.inputs import Batch, unpack
 from medkin.model.model import Model, float32_inference
 from medkin.tasks.statistics import Scores
@@ -22,9 +22,10 @@ class HeldOut:
         """Embed a batch and keep it. Returns what `RetrievalCallback` reads."""
         model, rows = self.model, batch["rows"].tolist()
         with float32_inference(model):
-            embeddings = model(*unpack(batch, model.device))
-            predictions = model.predictions(embeddings) if model.recipe.ranking.group_first else None
-        self.collector.add({"ids": batch["rows"], "embeddings": embeddings})
+            joined = model.join(*unpack(batch, model.device))
+            predictions = model.predictions(joined) if model.recipe.ranking.group_first else None
+            embeddings = model.embeddings(joined, predictions)
+        self.collector.add({"ids": batch["rows"], "joined": joined})
         items = self.items.iloc[rows]
         return {
             "embeddings": embeddings,
@@ -40,5 +41,5 @@ class HeldOut:
         """Over the batches of every process."""
         found = self.collector.drain()
         items = self.items.iloc[found["ids"]].reset_index(drop=True)
-        outputs = with_predictions(self.model, items, torch.from_numpy(found["embeddings"]))
+        outputs = outputs_of(self.model, items, torch.from_numpy(found["joined"]))
         return score_model(self.model, outputs, final)

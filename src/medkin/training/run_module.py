@@ -117,7 +117,7 @@ class RunModule(L.LightningModule):
             model.load_state_dict(on_first_process(best_weights))
         model.averages_mirror.fill_(self.flips)
         validation = data.inputs(model, "val") if len(data.items("val")) else None
-        self.selection = fit_after(model, data.inputs(model, "train"), validation)
+        self.selection = fit_after(model, data.inputs(model, "train"), validation, bool(data.options.balance))
         if best:
             on_first_process(lambda: write_contents(contents | self.checkpoint.contents(), best))
 

@@ -1,0 +1,67 @@
+"""A frozen network as a descriptor: the mean and deviation of every channel, at every depth."""
+
+from contextlib import ExitStack
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from medkin.errors import UserError
+from medkin.networks.pretrained import Pretrained
+
+
+class StageStatistics(Pretrained):
+    """(B, C, H, W) in [0, 1] → (B, F). Its arguments are those of `Pretrained`.
+
+    It reads each of timm's stages and, in a MobileNet or EfficientNet, the activation after each depthwise
+    convolution. Early layers hold the texture and contrast that the last one has learned to ignore.
+
+    Attributes:
+        stages: How many features each layer gives.
+    """
+
+    def __init__(
+        self,
+        name: str = "mobilenetv3_large_100.ra_in1k",
+        weights: str | None = None,
+        resolution: int | None = None,
+        in_channels: int = 3,
+        size: int = 224,
+        arguments: dict[str, Any] | None = None,
+        hub_config: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(name, weights, True, 0, False, resolution, in_channels, size, arguments, hub_config)
+        if not hasattr(self.network, "forward_intermediates"):
+            raise UserError(f"{name} does not show its stages. Use Pretrained with `frozen: true`, or another network.")
+        self.stages = [part.shape[1] for part in self.eval().by_layer(torch.zeros(1, in_channels, size, size))]
+        self.width = sum(self.stages)
+
+    def by_layer(self, images: Tensor) -> list[Tensor]:
+        network: Any = self.network
+        inner: list[Tensor] = []
+        with ExitStack() as stack:
+            for layer in depthwise_activations(network):
+                stack.enter_context(layer.register_forward_hook(lambda _, __, maps: inner.append(moments(maps))))
+            stages = network.forward_intermediates(self.prepare(images), intermediates_only=True)
+        return [*map(moments, stages), *inner]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.cat(self.by_layer(images), 1)
+
+
+def depthwise_activations(network: nn.Module) -> list[nn.Module]:
+    from timm.layers import BatchNormAct2d
+
+    return [
+        after
+        for layer, after in pairwise(network.modules())
+        if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1 and isinstance(after, BatchNormAct2d)
+    ]
+
+
+def moments(maps: Tensor) -> Tensor:
+    """(B, C, H, W) → (B, 2 C). On the CPU, `std_mean` takes several times as long."""
+    mean = maps.mean((2, 3), keepdim=True)
+    variance = (maps - mean).square().mean((2, 3))
+    return torch.cat([mean.flatten(1), variance.clamp_min(1e-12).sqrt()], 1)
