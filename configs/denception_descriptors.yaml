@@ -13,3 +13,5 @@ model:
     region: MRFRegion
     fusion: {class_path: Standardise, init_args: {som: true}}
     measure: euclidean
+data:
+  size: 224  # The descriptors' windows and distances are in pixels.

@@ -9,3 +9,5 @@ model:
       - class_path: Pretrained
         init_args: {name: squeezenet1_1, frozen: true, outputs: true, resolution: 227}
     fusion: WeightedSum
+data:
+  size: 224  # What the 1,000 outputs were trained at.

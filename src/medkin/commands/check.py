@@ -98,7 +98,8 @@ def check(
     if findings_file:
         findings_file.write(partial(write_json, findings))
     if sheet_file:
-        sheet_file.write(partial(save_sheet, draw_sheet(sample_tiles(items, catalogue.task, data.size))))
+        tiles = sample_tiles(items, catalogue.task, catalogue.options.side)
+        sheet_file.write(partial(save_sheet, draw_sheet(tiles)))
     for path in filter(None, (output, sheet)):
         say(f"Wrote {path}")
     return findings

@@ -120,7 +120,11 @@ def crossval(
         require_free(folder)
     settings = make_settings(gather_options(config, options), Settings(name=find_config(config).stem), needs_model=True)
     refuse_overruled(settings.model["init_args"], [key for key, _ in gather_options(None, options)])
+    design = make_module(settings).design
+    if (earlier := design.earlier_run()) and not settings.options.size:
+        settings = settings.with_size(earlier.checkpoint.model.recipe.options.size)
     catalogue = read_catalogue(settings.options, device=training_device(settings))
+    settings = settings.with_size(catalogue.options.size)
     items = catalogue.items[catalogue.items[catalogue.task.column].notna()]
     if items.empty:
         raise UserError(
@@ -128,8 +132,7 @@ def crossval(
         )
     splits, task = make_folds(items, catalogue.task, folds, settings.options), catalogue.task.for_items(items)
     say(*catalogue.notes)
-    design = make_module(settings).design
-    if (earlier := design.earlier_run()) and (seen := earlier.has_seen(items, catalogue.options).count()):
+    if earlier and (seen := earlier.has_seen(items, catalogue.options).count()):
         raise UserError(
             f"{earlier.path} has seen {seen:,} of these items or their patients, so out-of-fold scores would flatter. "
             "Leave out --model.weights, or those items."

@@ -112,9 +112,8 @@ def describe(
     """`id`, `label`, `patient` and the named columns, at each image's own resolution unless `data.size` is given."""
     if output:
         check_table_path(output)
-    pairs = gather_options(None, options)
-    settings = make_settings(pairs)
-    data, resized = settings.options, "data.size" in dict(pairs)
+    settings = make_settings(gather_options(None, options))
+    data = settings.options
     if data.root is None:
         raise UserError("`describe` needs images. Give --data.root.")
     output_file = output_if(output, "features", data.tables)
@@ -147,7 +146,7 @@ def describe(
             )
         pixels, mask, scales[i] = decoded.pixels, decoded.mask, Scale.of(decoded)
         planes[i] = decoded.plane
-        if resized:
+        if data.size:
             pixels, mask = resize(pixels, data.size), None if mask is None else resize_mask(mask, data.size)
         places = zip_longest(decoded.slices or [], decoded.labels or [], range(len(pixels)))
         rows[i] = [(item_id(sources[i], number), i, label) for number, label, _ in places]

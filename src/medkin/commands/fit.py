@@ -70,12 +70,12 @@ def fit(
         data.catalogue = same_split(restored, data.device, resume)
         if record.run_items:
             data.inherited = record.run_items.rows[record.run_items.rows["split"] == INHERITED]
-    data.require_held_out()
     if data.options.root is None:
         say("No --data.root was given, so this run trains on synthetic phantoms.")
-    if module.design.weights:  # The earlier run's items change the splits that are announced.
+    if module.design.weights:  # The earlier run's size and items change what is read and announced.
         module.plugins = [*plugins, *modules_named(settings.model)]
         module.build(data)
+    data.require_held_out()
     data.announce()
 
     def place() -> Path:
@@ -124,7 +124,7 @@ def report_validation(module: Classifier, data: DataModule, trainer: Trainer, fo
     log_final_scores(trainer, logged | {f"gates/{name}": gate for name, gate in gates.items()})
     for logger in trainer.loggers:
         if isinstance(logger, TensorBoardLogger) and trainer.is_global_zero:
-            pictures = partial(pictures_of, size=data.options.size, outline=model.recipe.masked)
+            pictures = partial(pictures_of, size=data.options.side, outline=model.recipe.masked)
             sheet = example_sheet(outputs, model.task, model.ranking, pictures)
             logger.experiment.add_image("val/hits", np.asarray(sheet), trainer.global_step, dataformats="HWC")
         logger.finalize("success")

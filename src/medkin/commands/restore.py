@@ -141,8 +141,9 @@ def with_options(
     resuming: bool = False,
 ) -> Restored:
     """A config's preprocessing gives way to the checkpoint's, and an explicit option that differs is refused."""
-    recipe, explicit = checkpoint.model.recipe, gather_options(None, options)
-    configured = gather_options(config, None)
+    recipe, given = checkpoint.model.recipe, (gather_options(None, options), gather_options(config, None))
+    # An open size, as --print_config writes it, asks for no other than the checkpoint's.
+    explicit, configured = ([pair for pair in some if pair != ("data.size", None)] for some in given)
     for key, value in configured:
         if key in FITTED and key not in dict(explicit) and value != (kept := recipe.data[key.removeprefix("data.")]):
             say(f"{origin} was fitted with --{key} {kept}, which holds in place of the config's {value}.")

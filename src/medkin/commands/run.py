@@ -68,7 +68,7 @@ def slurm_marker(settings: Settings) -> str | None:
 
 
 def write_inputs(folder: Path, settings: Settings, data: DataModule, checkpoint: Checkpoint) -> None:
-    write_text(settings.as_yaml(), folder / "config.yaml")
+    write_text(settings.with_size(data.options.size).as_yaml(), folder / "config.yaml")
     items = data.catalogue.items
     patient = items["patient"].where(items["known_patient"])
     split = items[["id"]].assign(label=items[data.task.column], patient=patient, split=items["split"])

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,9 @@ class Settings:
     @property
     def options(self) -> DataOptions:
         return DataOptions(**self.data)
+
+    def with_size(self, size: int | None) -> "Settings":
+        return replace(self, data=self.data | {"size": size})
 
     def sections(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SECTIONS}

@@ -11,6 +11,7 @@ from medkin.console import listing
 from medkin.data.audit.copies import find_copies, tie_patients
 from medkin.data.cache.filling import Keep, Reader
 from medkin.data.cache.scales import SharedScale
+from medkin.data.cache.size import size_notes
 from medkin.data.cache.store import CACHE_VERSION
 from medkin.data.layouts.folder_labels import KNOWN_CLASSES, NO_CLASSES
 from medkin.data.layouts.folders import NOTHING_KNOWN, Known
@@ -155,7 +156,7 @@ def build_catalogue(
     notes = scan_notes(found, annotations) + refuse_unreadable(unreadable, options, "" if keep else SKIP) + scale.notes
     if strict and len(items):
         refuse_idle_options(options, scale, items["plane"])
-    notes += plane_notes(items)
+    notes += size_notes(options.size, scale.options.side) + plane_notes(items)
     labelling = annotations.label(items)
     if labelling.items.empty:
         raise UserError(f"No image is left to use in {options.root}. {' '.join(notes + labelling.notes)}")

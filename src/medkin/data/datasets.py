@@ -1,6 +1,7 @@
 """The items of a user's own `Dataset`s."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from xxhash import xxh3_128_hexdigest
 from medkin.console import listing, progress
 from medkin.data.cache.filling import Filled, in_cache, item_table
 from medkin.data.cache.prepare import prepare_decoded, preprocessing
+from medkin.data.cache.size import size_for, size_notes
 from medkin.data.cache.store import Store
 from medkin.data.catalogue import Catalogue, copy_notes, name_patients
 from medkin.data.items import CACHED
@@ -119,18 +121,19 @@ def catalogue_of_datasets(datasets: Mapping[str, Any], options: DataOptions, dev
         if isinstance(dataset, IterableDataset | DataLoader) or not hasattr(dataset, "__len__"):
             raise UserError(f"The {split} data is a {type(dataset).__name__}. Give a Dataset that can be indexed.")
     names = agreed_names(datasets.values())
-    store = Store(cache_folder(options.cache_dir), "images", preprocessing(options))
+    given = options.size
     sources, labels, patients = [], [], []
     filled: list[Filled] = []
 
-    def cache(images: list[Tensor]) -> Iterator[Filled]:
+    def cache(images: list[Tensor], options: DataOptions) -> Iterator[Filled]:
+        store = Store(cache_folder(options.cache_dir), "images", preprocessing(options))
         keys = [digest(image.shape, xxh3_128_hexdigest(image.numpy().tobytes())) for image in images]
 
         def prepare(i: int) -> Any:
             return prepare_decoded(Decoded(images[i][None], None, "memory", len(images[i])), options, device)
 
         entries = store.fill(keys, lambda places: in_threads(prepare, places), SAMPLES_AT_ONCE, "Preparing images")
-        return (in_cache(entry, key, options.size) for entry, key in zip(entries, keys, strict=True) if entry)
+        return (in_cache(entry, key, options.side) for entry, key in zip(entries, keys, strict=True) if entry)
 
     for split, dataset in datasets.items():
         waiting: list[Tensor] = []
@@ -140,7 +143,9 @@ def catalogue_of_datasets(datasets: Mapping[str, Any], options: DataOptions, dev
             patients.append(None if patient is None else str(plain_value(patient)))
             waiting.append(as_pixels(image, options.intensity, options.bit_depth).cpu())
             if len(waiting) == SAMPLES_AT_ONCE or i == len(dataset) - 1:
-                filled += cache(waiting)
+                if not options.size:  # Each sample is read once, so the first ones settle it.
+                    options = replace(options, size=size_for(max(max(image.shape[1:]) for image in waiting)))
+                filled += cache(waiting, options)
                 waiting = []
     if not sources:
         raise UserError("The Dataset is empty. Give one with images.")
@@ -151,4 +156,4 @@ def catalogue_of_datasets(datasets: Mapping[str, Any], options: DataOptions, dev
     items[task.column] = np.array(truth, items[task.column].dtype)
     notes = patient_notes(items, "Give each sample as a dict with a `patient`.")
     items = name_patients(items)
-    return Catalogue(options, items, task, notes=notes + copy_notes(items))
+    return Catalogue(options, items, task, notes=size_notes(given, options.side) + notes + copy_notes(items))

@@ -43,7 +43,7 @@ class DataOptions:
         val_share: The share of patients for validation, where the data names no such split.
         test_share: The share of patients for the test, where the data names no splits.
         split_seed: Fixes the split, and nothing else.
-        size: The side in pixels to which every image is resampled.
+        size: The side in pixels to which every image is resampled. By default 224, or less for small pictures.
         intensity: How stored values become 0 to 1: as a viewer shows them, or by each image's own range.
         bit_depth: The bits in use in 16-bit files that do not state them. By default one depth is judged for the whole
             data set. 0 judges each file alone.
@@ -84,7 +84,7 @@ class DataOptions:
     val_share: float = 0.15
     test_share: float = 0.2
     split_seed: int = 0
-    size: int = 224
+    size: int | None = None
     intensity: Intensity = "viewer"
     bit_depth: int | None = None
     window: list[str] = field(default_factory=list)
@@ -100,7 +100,7 @@ class DataOptions:
 
     def __post_init__(self) -> None:
         limits = {
-            "size": (8 <= self.size <= MAX_SIZE, f"from 8 to {MAX_SIZE}"),
+            "size": (self.size is None or 8 <= self.size <= MAX_SIZE, f"from 8 to {MAX_SIZE}"),
             "batch_size": (self.batch_size >= 1, "of at least 1"),
             "num_workers": (self.num_workers >= 0, "of at least 0"),
             "bit_depth": (self.bit_depth in (None, 0, *range(8, 17)), "from 8 to 16, or 0"),
@@ -127,6 +127,12 @@ class DataOptions:
             self.target = self.target[0] if self.target else None
         if isinstance(self.target, list) and self.label_column:
             raise UserError("--data.label_column names one column, and --data.target several. Drop one of the two.")
+
+    @property
+    def side(self) -> int:
+        """`size`, once it is given or the data has settled it."""
+        assert self.size
+        return self.size
 
     @property
     def rules(self) -> Rules:

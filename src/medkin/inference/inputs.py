@@ -54,7 +54,7 @@ class Inputs:
                 "numbers mean nothing under another. Keep that, or fit a new model."
             )
         self.items, self.batch_size = items.reset_index(drop=True), options.batch_size
-        self.pictures = Pictures(items, options.size, recipe.channels)
+        self.pictures = Pictures(items, options.side, recipe.channels)
         self.needs_images = bool(model.trained_backbones)
         self.held, self.cached = table_inputs(items, recipe), {}
         for name in model.extractors():

@@ -72,7 +72,7 @@ def infer_images(model: Model, images: Images, table: str | None = None) -> Outp
         pixels = pixels if pixels.ndim == 4 else pixels[None]
         if isinstance(picture, Image.Image) or pixels.shape[1] != len(channels):  # An array's channels have no names.
             require_channels(channel_names(pixels.shape[1]), channels, f"An image of shape {tuple(pixels.shape[1:])}")
-        pixels = enhance(resize(pixels, options.size), options, model.device)
+        pixels = enhance(resize(pixels, options.side), options, model.device)
         return to_grey(pixels) if pixels.shape[1] > len(channels) else pixels.expand(-1, len(channels), -1, -1)
 
     with float32_inference(model):

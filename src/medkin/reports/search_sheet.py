@@ -70,9 +70,9 @@ def search_sheet(
         query_pictures = overlays(model, Inputs(model, asked, options), np.arange(len(rows)), likeness(best))
         pictures = iter(explained(index, found, queries.embeddings[rows.repeat([len(group) for group in shown])]))
     else:
-        query_pictures, pictures = pictures_of(asked, options.size), iter(indexed_pictures(found, vars(options)))
+        query_pictures, pictures = pictures_of(asked, options.side), iter(indexed_pictures(found, vars(options)))
     if model.recipe.masked:
-        query_pictures = list(map(outlined, query_pictures, masks_of(asked, options.size)))
+        query_pictures = list(map(outlined, query_pictures, masks_of(asked, options.side)))
         pairs = zip(pictures, indexed_masks(index, found), strict=True)
         pictures = (None if picture is None else outlined(picture, mask) for picture, mask in pairs)
 

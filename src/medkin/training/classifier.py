@@ -155,7 +155,7 @@ class Classifier(RunModule):
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
         trainer = self.trainer
         done = fraction_done(trainer, self.current_epoch + index / trainer.num_training_batches)
-        self.side = growing_side(self.data.options.size, self.start_size, done)
+        self.side = growing_side(self.data.options.side, self.start_size, done)
         self.optimisation.follow_cycle(trainer.optimizers[0], done)
 
     def training_step(self, batch: Batch) -> Tensor:

@@ -1,7 +1,6 @@
 """The items of a run, split and served in batches."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, Self, cast
 
 import lightning as L
@@ -44,6 +43,8 @@ class DataModule(L.LightningDataModule):
     def __init__(self, **options: Any) -> None:
         super().__init__()
         self.options, self.device = DataOptions(**options), CPU
+        self.size_is_given = self.options.size is not None
+        self._catalogue: Catalogue | None = None
         self.datasets: dict[str, Dataset] = {}
         self.inherited: pd.DataFrame | None = None
         self.on_doubt: OnDoubt = "refuse"
@@ -70,9 +71,28 @@ class DataModule(L.LightningDataModule):
         data.datasets = {split: dataset for split, dataset in given if dataset is not None}
         return data
 
-    @cached_property
+    @property
     def catalogue(self) -> Catalogue:
-        """The items with their splits. Assign to it to train on a split made elsewhere."""
+        """The items with their splits. Assign to it to train on a split made elsewhere. It settles `options.size`."""
+        if self._catalogue is None:
+            self.catalogue = self._read()
+        return cast(Catalogue, self._catalogue)
+
+    @catalogue.setter
+    def catalogue(self, catalogue: Catalogue) -> None:
+        self._catalogue, self.options = catalogue, replace(self.options, size=catalogue.options.size)
+
+    def follow_size(self, model: Model) -> None:
+        """Take a model's size, unless one is given. Items that are already read keep their splits."""
+        size = model.recipe.options.size
+        if self.size_is_given or self.options.size == size:
+            return
+        self.options = replace(self.options, size=size)
+        if self._catalogue:
+            again, splits = self._read(), self._catalogue.items[["id", "split"]]
+            self.catalogue = replace(again, items=again.items.drop(columns="split").merge(splits, on="id"))
+
+    def _read(self) -> Catalogue:
         if self.datasets:
             catalogue = catalogue_of_datasets(self.datasets, self.options, self.device)
         else:

@@ -130,6 +130,7 @@ class RunModule(L.LightningModule):
         if hasattr(self, "model"):  # Where the data's options leave it open, files are read as they were in training.
             unset = (name for name in READING if getattr(data.options, name) == getattr(DataOptions(), name))
             data.options = replace(data.options, **{name: self.model.recipe.data[name] for name in unset})
+            data.follow_size(self.model)
         if self.earlier:
             self.earlier.pass_on(data)
             if stage == "fit":

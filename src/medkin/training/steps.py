@@ -29,7 +29,7 @@ def fit_before(model: Model, items: pd.DataFrame, options: DataOptions) -> None:
     for part in model.descriptors.parts:
         if hasattr(part, "fit"):
             rows = sample_rows(len(items), PICTURES_TO_FIT)
-            images = to_float(Pictures(items, options.size, model.recipe.channels).images(rows).to(model.device))
+            images = to_float(Pictures(items, options.side, model.recipe.channels).images(rows).to(model.device))
             planes = model.descriptors.planes(images)
             part.fit(planes, targets[rows].repeat_interleave(len(planes) // len(images), 0))
     if hasattr(model.fusion, "fit"):

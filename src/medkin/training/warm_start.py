@@ -64,6 +64,7 @@ class EarlierRun(NamedTuple):
 
     def pass_on(self, data: DataModule) -> None:
         """Take what this run has seen out of the data's validation and test, and give it to the new run's record."""
+        data.follow_size(self.checkpoint.model)
         items = data.catalogue.items
         known, seen, split = self.known_items(items), self.has_seen(items, data.options), items["split"]
         if known is None:

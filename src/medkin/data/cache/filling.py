@@ -15,6 +15,7 @@ from medkin.console import progress
 from medkin.data.cache.content import content_keys
 from medkin.data.cache.prepare import Prepared, prepare, preprocessing
 from medkin.data.cache.scales import Scale, SharedScale, own_scale, share_scale
+from medkin.data.cache.size import sampled_size
 from medkin.data.cache.store import Entry, Store
 from medkin.data.items import CACHED, READ
 from medkin.data.options import DataOptions
@@ -92,13 +93,18 @@ class Reader:
     def __init__(self, sources: list[Source], options: DataOptions, device: torch.device) -> None:
         self.sources, self.options, self.device = sources, options, device
         self.unreadable: dict[str, str] = {}
-        self.plane_bytes = 2 * options.size**2
         self.flat = all(source.kind == "picture" for source in sources)
 
+    @property
+    def plane_bytes(self) -> int:
+        return 2 * self.options.side**2
+
     def into_cache(self) -> tuple[pd.DataFrame, SharedScale]:
-        """Prepare what the cache lacks."""
+        """Settle the size, and prepare what the cache lacks."""
         sources, cache = self.sources, cache_folder(self.options.cache_dir)
         own_keys, caveat = content_keys(sources, cache), ", or three times that in colour" if self.flat else ""
+        size = self.options.size or sampled_size(sources, own_keys, own_scale(self.options), cache)
+        self.options = replace(self.options, size=size)
         store = Store(cache, "images", preprocessing(self.options), caveat)
 
         def fill(chosen: Sequence[int], rules: Rules) -> Iterator[Filled | None]:
@@ -116,7 +122,7 @@ class Reader:
                 # Of several copies of one broken file, the fill tries only one.
                 if entry is None and source.id not in self.unreadable and self._prepare(rules, i):
                     self.unreadable[source.id] = f"{source.path} changed while it was read. Run the command again."
-                yield in_cache(entry, key, self.options.size, bool(source.masks)) if entry else None
+                yield in_cache(entry, key, self.options.side, bool(source.masks)) if entry else None
 
         return self._read(fill, list(CACHED))
 

@@ -61,10 +61,10 @@ def prepare(source: Source, options: DataOptions, rules: Rules, device: torch.de
 
 
 def prepare_decoded(decoded: Decoded, options: DataOptions, device: torch.device) -> Prepared:
-    planes = enhance(resize(decoded.pixels, options.size), options, device)
+    planes = enhance(resize(decoded.pixels, options.side), options, device)
     has_region = None
     if decoded.mask is not None:
-        region = resize_mask(decoded.mask, options.size)
+        region = resize_mask(decoded.mask, options.side)
         planes, has_region = torch.cat([planes, region], 1), region.flatten(1).any(1).tolist()
     _, channels, height, width = decoded.pixels.shape
     facts = {
