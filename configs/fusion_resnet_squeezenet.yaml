@@ -16,3 +16,5 @@ model:
     epochs: 30
     lr: 0.003
     backbone_lr_scale: 0.15
+data:
+  size: 224

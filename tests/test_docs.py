@@ -35,7 +35,7 @@ def commands(script):
 
 @pytest.fixture
 def workspace(cli, make_folder, tmp_path, monkeypatch):
-    """The files that the manual speaks of. Its fusion.yaml is the packaged one, shrunk and with local weights."""
+    """The files that the manual speaks of. Its configs are the packaged ones, shrunk and with local weights."""
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr("sys.dont_write_bytecode", True)
     files = sorted(make_folder(tmp_path / "scans", {"a": 16, "b": 16}).glob("*/*"))
@@ -44,11 +44,12 @@ def workspace(cli, make_folder, tmp_path, monkeypatch):
     make_folder(tmp_path, {"new_scans": 1}, first=90)
     next(tmp_path.glob("new_scans/*")).rename("new_scans/001.png")
     (tmp_path / "chest.dcm").write_bytes(files[0].read_bytes())
-    config = yaml.safe_load((packaged_configs() / "fusion.yaml").read_text())
-    backbone = config["model"]["init_args"]["backbones"][0]["init_args"]
-    torch.save(timm.create_model(backbone["name"]).state_dict(), "weights.pth")
-    backbone["weights"] = "weights.pth"
-    (tmp_path / "fusion.yaml").write_text(yaml.safe_dump(config | {"data": {"size": 64}, "trainer": {"max_epochs": 1}}))
+    for name in ("instant.yaml", "fusion.yaml"):
+        config = yaml.safe_load((packaged_configs() / name).read_text())
+        backbone = config["model"]["init_args"]["backbones"][0]["init_args"]
+        torch.save(timm.create_model(backbone["name"]).state_dict(), "weights.pth")
+        backbone["weights"] = "weights.pth"
+        (tmp_path / name).write_text(yaml.safe_dump(config | {"data": {"size": 64}, "trainer": {"max_epochs": 1}}))
 
 
 def test_every_snippet_runs(workspace, cli, tmp_path, request):

@@ -21,6 +21,7 @@ from medkin.commands.run import make_trainer
 CONFIGS = sorted(path.name for path in packaged_configs().glob("*.yaml"))
 TRAINED = [name for name in CONFIGS if "epochs:" in (packaged_configs() / name).read_text()]
 PORTABLE = {
+    "fusion.yaml": (["images", "descriptors"], ["embedding", "answers"]),
     "denception_oct.yaml": (["images", "descriptors"], ["embedding", "answers"]),
     "vesselness_forest.yaml": (["descriptors"], ["embedding", "answers"]),
     "rdbsm_resnet_squeezenet.yaml": (["images"], ["embedding"]),
@@ -45,7 +46,7 @@ def local_weights(config, folder):
 
 def test_the_documented_configs_are_all_there():
     methods = "denception_brats denception_oct deep_rnn_mksift rdbsm_colour_texture rdbsm_resnet_squeezenet"
-    others = "vesselness_forest colour_nmi fusion_resnet_squeezenet fusion fusion_large"
+    others = "vesselness_forest colour_nmi fusion_resnet_squeezenet instant fusion fusion_large"
     assert {f"{name}.yaml" for name in f"{methods} {others}".split()} <= set(CONFIGS)
 
 

@@ -26,7 +26,9 @@ def test_the_ridge_is_scikit_learns_under_the_penalty_that_its_grouped_folds_cho
     x, y = problem(count, width)
     folds = deal_folds(torch.arange(count) // 3)
     found = [part.cpu().numpy() for part in fit_ridge(x.to(device), y.to(device), folds.to(device))]
-    held_out = {p: cross_val_predict(Ridge(p), x.double(), y.double(), cv=PredefinedSplit(folds.numpy())) for p in PENALTIES}
+    held_out = {
+        p: cross_val_predict(Ridge(p), x.double(), y.double(), cv=PredefinedSplit(folds.numpy())) for p in PENALTIES
+    }
     best = min(held_out, key=lambda p: np.square(held_out[p] - y.numpy()).sum())
     theirs = Ridge(best).fit(x.double(), y.double())
     for ours, expected in zip(found, (theirs.coef_.T, theirs.intercept_, held_out[best], best), strict=True):

@@ -6,8 +6,8 @@ from torch import Tensor
 from medkin.networks.fitted import Fitted
 from medkin.networks.links import Link
 
-# The priors' standard deviations: of one label's log weights about the others', and of a shift in logits.
-LABEL_SPREAD, SHIFT_SPREAD = 0.7, 3.0
+# The priors' standard deviations: of the log temperature, of a label's log weights about the rest, and of a shift.
+SCALE_SPREAD, LABEL_SPREAD, SHIFT_SPREAD = 1.0, 0.7, 3.0
 
 
 class Calibration(Fitted):
@@ -31,7 +31,7 @@ class Calibration(Fitted):
     def forget(self) -> None:
         self.weight, self.bias = self.weight.new_empty(0), self.bias.new_empty(0)
 
-    def fit(self, logits: Tensor, wanted: Tensor, usual: Tensor, start: float = 1.0, spread: float = 1.0) -> None:
+    def fit(self, logits: Tensor, wanted: Tensor, usual: Tensor, start: float = 1.0, spread: float = 0.5) -> None:
         """By maximum a posteriori, on items that the heads have not learned from.
 
         Args:
@@ -39,27 +39,31 @@ class Calibration(Fitted):
             wanted: (N, K), with NaN for unknown.
             usual: (K,), the logits of the training items' mean.
             start: The weights' sum, before any evidence.
-            spread: The prior's standard deviation of a log weight.
+            spread: The prior's standard deviation of one head's log weight about the others'.
         """
         link, (_, heads, outputs) = self.link, logits.shape
         with torch.inference_mode(False), torch.enable_grad():
             logits, wanted, usual = (x.detach().cpu().double().clone() for x in (logits, wanted, usual))
             free = logits.new_zeros(heads + 1, outputs + 1, requires_grad=True)
+            scale = logits.new_zeros((), requires_grad=True)
 
             def state() -> tuple[Tensor, Tensor]:
                 own = (0 if link.joint else LABEL_SPREAD) * free[1:, 1:]
-                weight = start / heads * (spread * free[1:, :1] + own).clamp_max(20).exp()
+                weight = start / heads * (SCALE_SPREAD * scale + spread * free[1:, :1] + own).clamp_max(20).exp()
                 if link.joint:
                     return weight, SHIFT_SPREAD * free[0, 0] * usual
                 return weight, (1 - weight.sum(0)) * usual + SHIFT_SPREAD * free[0, 1:] * link.unit(wanted)
 
             def cost() -> Tensor:
-                (weight, bias), free.grad = state(), None
-                total = (link.surprise((logits * weight).sum(1) + bias, wanted) + free.square().sum() / 2) / len(logits)
+                search.zero_grad()
+                weight, bias = state()
+                prior = (free.square().sum() + scale.square()) / 2
+                total = (link.surprise((logits * weight).sum(1) + bias, wanted) + prior) / len(logits)
                 total.backward()
                 return total.detach()
 
-            torch.optim.LBFGS([free], max_iter=200, history_size=10, line_search_fn="strong_wolfe").step(cost)
+            search = torch.optim.LBFGS([free, scale], max_iter=200, history_size=10, line_search_fn="strong_wolfe")
+            search.step(cost)
             self.weight, self.bias = (x.detach().float().to(self.weight.device) for x in state())
 
     def shift(self, logits: Tensor) -> None:

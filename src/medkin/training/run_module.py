@@ -168,6 +168,11 @@ class RunModule(L.LightningModule):
         if not hasattr(self, "model"):  # `load_from_checkpoint` has checked its class paths.
             self.adopt(Checkpoint.from_contents(checkpoint, Predictor))
         header, weights = header_and_weights(checkpoint)
+        if (size := header["recipe"]["data"]["size"]) != self.model.recipe.options.size:
+            raise UserError(
+                f"This checkpoint was fitted at {size} pixels. Give the DataModule size={size}, or use "
+                "load_from_checkpoint."
+            )
         if header["split_digest"] != self.checkpoint.split_digest:
             say(
                 "This checkpoint was trained on another split, so scores on this one may flatter. Open it with "
