@@ -34,7 +34,7 @@ def heat_of_the_patch(model):
         embeddings = model.eval().fusion(model.deep_features(both, model.backbones, bool(model.averages_mirror)))
     blank = F.normalize(embeddings[-1:] / embeddings.abs().max())
     towards = embeddings[:-1] - embeddings[:-1] @ blank.T * blank
-    return heat_maps(model, images, {}, likeness(towards / towards.abs().max()))
+    return heat_maps(model, images, {}, likeness(model, towards / towards.abs().max()))
 
 
 def assert_finds_the_patch(heat):

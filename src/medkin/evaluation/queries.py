@@ -18,6 +18,10 @@ def sample_rows(count: int, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(count)[:most])
 
 
+def is_sampled(count: int) -> bool:
+    return count > MOST_QUERIES
+
+
 def sample_queries(labels: Tensor) -> tuple[Tensor, Tensor]:
     """The rows of at most `MOST_QUERIES` labelled items, and how many items of its class each stands for.
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from medkin.evaluation.intervals import estimate
-from medkin.evaluation.queries import MOST_QUERIES, query_bases, sample_queries
+from medkin.evaluation.queries import is_sampled, query_bases, sample_queries
 from medkin.evaluation.sides import embedded, patient_codes
 from medkin.inference.outputs import Outputs
 from medkin.model.model import Model
@@ -107,7 +107,7 @@ def evaluate(
         return scores
     scores |= retrieval_scores(*sides, rankings, DEPTH, final)
     # A sample of the queries would cover less than all of them do.
-    return scores | coverage_scores(rankings[0], *sides) if final or len(outputs.items) <= MOST_QUERIES else scores
+    return scores if is_sampled(len(outputs.items)) and not final else scores | coverage_scores(rankings[0], *sides)
 
 
 def score_model(model: Model, outputs: Outputs, final: bool = True, gallery: Outputs | None = None) -> Scores:

@@ -1,5 +1,7 @@
 """Pretrained extractors: any timm model, from its registry, the hub or a folder, and SqueezeNet from torchvision."""
 
+from contextlib import nullcontext
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +83,7 @@ class Pretrained(nn.Module):
         for key in ("mean", "std"):
             values = torch.tensor(metadata[key], dtype=torch.float32)
             self.register_buffer(key, (values if len(values) == self.channels else values.mean()).view(-1, 1, 1))
+        self.is_depthwise = bool(depthwise_activations(self.network))
         self.frozen_stages = 0 if frozen else frozen_stages
         if frozen:
             self.network.requires_grad_(False)
@@ -213,7 +216,19 @@ class Pretrained(nn.Module):
         return images.contiguous(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
-        return run_safely(self.network, self.prepare(images))
+        # On the CPU, a MobileNet or EfficientNet trains more slowly in bf16 than in float32.
+        with torch.autocast("cpu", enabled=False) if self.is_depthwise else nullcontext():
+            return run_safely(self.network, self.prepare(images))
+
+
+def depthwise_activations(network: nn.Module) -> list[nn.Module]:
+    from timm.layers import BatchNormAct2d
+
+    return [
+        after
+        for layer, after in pairwise(network.modules())
+        if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1 and isinstance(after, BatchNormAct2d)
+    ]
 
 
 def patch_side(network: nn.Module) -> int:

@@ -1,14 +1,13 @@
 """A frozen network as a descriptor: the mean and deviation of every channel, at every depth."""
 
 from contextlib import ExitStack
-from itertools import pairwise
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from medkin.errors import UserError
-from medkin.networks.pretrained import Pretrained
+from medkin.networks.pretrained import Pretrained, depthwise_activations
 
 
 class StageStatistics(Pretrained):
@@ -48,16 +47,6 @@ class StageStatistics(Pretrained):
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.cat(self.by_layer(images), 1)
-
-
-def depthwise_activations(network: nn.Module) -> list[nn.Module]:
-    from timm.layers import BatchNormAct2d
-
-    return [
-        after
-        for layer, after in pairwise(network.modules())
-        if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1 and isinstance(after, BatchNormAct2d)
-    ]
 
 
 def moments(maps: Tensor) -> Tensor:

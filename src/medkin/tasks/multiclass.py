@@ -52,7 +52,8 @@ class MultiClass(Classification):
         return [self.classes[i] for i in predictions.argmax(1).tolist()]
 
     def perfect_predictions(self, targets: Tensor) -> Tensor:
-        return F.one_hot(targets.clamp_min(0), self.outputs).float().masked_fill(targets[:, None] < 0, torch.nan)
+        one_hot = targets[:, None] == torch.arange(self.outputs, device=targets.device)
+        return one_hot.float().masked_fill(targets[:, None] < 0, torch.nan)
 
     def called(self, probabilities: Tensor) -> Tensor:
         return F.one_hot(probabilities.argmax(1), self.outputs).bool()
