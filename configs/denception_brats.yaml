@@ -1,18 +1,17 @@
-# DenCeption fused with texture and shape, on BraTS slices. With no --data.root it trains on synthetic phantoms.
+# DenCeption stacked with intensity peaks and texture, on BraTS slices. With no --data.root it trains on synthetic phantoms.
 model:
   class_path: medkin.training.DenCeptionClassifier
   init_args:
     descriptors:
+      - {class_path: Peaks, group: peaks}
       - class_path: GLCM
         group: texture
         init_args: {properties: [asm, entropy, contrast, inverse_difference]}
-      - {class_path: Tamura, group: texture}
-      - {class_path: RegionShape, group: shape}
-    region: MRFRegion
-    fusion: {class_path: GatedFusion, init_args: {som: true, select: true}}
-    classifier: SVM
-    epochs: 45
-    lr: 0.003
+    fusion: Stacking
+    agreement: 0.9
+    epochs: 27
+    lr: 0.006
+    contrastive: 0
     start_size: 0.6
     flip: auto
 data:

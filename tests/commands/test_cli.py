@@ -59,7 +59,7 @@ def test_a_mistake_names_its_remedy(words, remedy, cli, tmp_path):
 
 def test_names_stay_text_and_nested_options_reach_their_part():
     options = {"data.root": "2018", "data.classes": "[007, NA, true]", "model.descriptors.0.levels": "8"}
-    settings = make_settings(gather_options("denception_brats.yaml", options | {"model.classifier.c": "1e-3"}))
+    settings = make_settings(gather_options("denception_brats_paper.yaml", options | {"model.classifier.c": "1e-3"}))
     arguments = settings.model["init_args"]
     assert settings.options.root.endswith("/2018")
     assert settings.options.classes == ["007", "NA", "true"]

@@ -65,7 +65,7 @@ def test_past_the_landmarks_every_item_is_still_learned_from(monkeypatch):
 
 def calibrated(link, logits, wanted):
     calibration = Calibration(link)
-    calibration.fit(logits, wanted, link.logits(wanted.nanmean(0)))
+    calibration.fit(logits, wanted, link.logits(wanted.nanmean(0)), torch.arange(len(wanted)))
     return link.predict(calibration(logits))
 
 
@@ -101,7 +101,7 @@ def test_numbers_are_blended_in_their_own_units():
 
 
 def stack(features, wanted, link, patients=None):
-    fusion = Stacking({name: x.shape[1] for name, x in features.items()}, [], {}, link, wanted.shape[1], 16)
+    fusion = Stacking({name: x.shape[1] for name, x in features.items()}, [], [], {}, link, wanted.shape[1], 16)
     fusion.fit(features, wanted, wanted, torch.arange(len(wanted)) if patients is None else patients)
     return lambda rows: link.predict(fusion.logits(fusion(rows))), fusion
 

@@ -8,6 +8,7 @@ from medkin.features.hog import HOG
 from medkin.features.hsv_histogram import HSVHistogram
 from medkin.features.lbp import LBP
 from medkin.features.mksift import MKSIFT
+from medkin.features.peaks import Peaks
 from medkin.features.pulse_nmi import PulseNMI
 from medkin.features.region_shape import RegionShape
 from medkin.features.ridges import frangi, meijering, sato
@@ -23,6 +24,7 @@ __all__ = [
     "ColourMoments",
     "Descriptor",
     "HSVHistogram",
+    "Peaks",
     "PulseNMI",
     "RegionShape",
     "Tamura",

@@ -31,17 +31,21 @@ class Calibration(Fitted):
     def forget(self) -> None:
         self.weight, self.bias = self.weight.new_empty(0), self.bias.new_empty(0)
 
-    def fit(self, logits: Tensor, wanted: Tensor, usual: Tensor, start: float = 1.0, spread: float = 0.5) -> None:
+    def fit(
+        self, logits: Tensor, wanted: Tensor, usual: Tensor, patients: Tensor, start: float = 1.0, spread: float = 0.5
+    ) -> None:
         """By maximum a posteriori, on items that the heads have not learned from.
 
         Args:
             logits: (N, heads, K).
             wanted: (N, K), with NaN for unknown.
             usual: (K,), the logits of the training items' mean.
+            patients: (N,) codes. A patient's n items are alike, and so count as √n.
             start: The weights' sum, before any evidence.
             spread: The prior's standard deviation of one head's log weight about the others'.
         """
         link, (_, heads, outputs) = self.link, logits.shape
+        trust = patients.unique(return_counts=True)[1].sqrt().sum().item() / len(patients)
         with torch.inference_mode(False), torch.enable_grad():
             logits, wanted, usual = (x.detach().cpu().double().clone() for x in (logits, wanted, usual))
             free = logits.new_zeros(heads + 1, outputs + 1, requires_grad=True)
@@ -58,7 +62,7 @@ class Calibration(Fitted):
                 search.zero_grad()
                 weight, bias = state()
                 prior = (free.square().sum() + scale.square()) / 2
-                total = (link.surprise((logits * weight).sum(1) + bias, wanted) + prior) / len(logits)
+                total = (trust * link.surprise((logits * weight).sum(1) + bias, wanted) + prior) / len(logits)
                 total.backward()
                 return total.detach()
 

@@ -24,9 +24,11 @@ class Stacking(Fusion):
     """Gives three things side by side: the trained backbones' embedding, the linear heads' logits, and a likeness.
 
     The likeness is the other branches' leading principal components, half whitened, so that no one direction rules it.
+    Descriptors alone tell little of a picture, so beside only trained backbones the likeness is their embedding.
 
     Args:
         widths: Each branch's number of features.
+        handcrafted: The branches that are not backbones.
         trained: The backbones that learn by gradient. They join in a `GatedFusion`, under the network's own head.
         stages: The layers of each branch that has several. Each layer, and each other branch, varies equally in all.
         link: The task's kind of prediction.
@@ -43,6 +45,7 @@ class Stacking(Fusion):
     def __init__(
         self,
         widths: dict[str, int],
+        handcrafted: list[str],
         trained: list[str],
         stages: dict[str, list[int]],
         link: Link,
@@ -54,9 +57,10 @@ class Stacking(Fusion):
             raise UserError(f"Stacking got embedding={embedding}: give a length of at least 2.")
         self.link, self.stages = link, stages
         self.fixed = {name: width for name, width in widths.items() if name not in trained}
-        self.network = GatedFusion({name: widths[name] for name in trained}, [], embedding) if trained else None
-        features, components = sum(self.fixed.values()), max(embedding - predicted * link.probabilities, embedding // 2)
-        self.sizes = [embedding * bool(trained), predicted * bool(features), components * bool(features)]
+        features, length = sum(self.fixed.values()), max(embedding - predicted * link.probabilities, embedding // 2)
+        self.network = GatedFusion({name: widths[name] for name in trained}, [], length) if trained else None
+        components = 0 if trained and set(self.fixed) <= set(handcrafted) else length
+        self.sizes = [length * bool(trained), predicted * bool(features), components]
         self.width, self.predicts = sum(self.sizes), bool(self.sizes[1])
         self.scaler = Scaler(features, OUTLIER)
         shapes = {
@@ -75,7 +79,7 @@ class Stacking(Fusion):
         return joined.split(self.sizes, 1)[1]
 
     def likeness(self, joined: Tensor) -> Tensor:
-        return joined.split(self.sizes, 1)[2 if self.fixed else 0]
+        return joined.split(self.sizes, 1)[2 if self.sizes[2] else 0]
 
     def forward(self, features: Features) -> Tensor:
         parts = [self.network(features).float()] if self.network else []
@@ -94,9 +98,10 @@ class Stacking(Fusion):
         self.fit_scales(features[spread_rows(len(features), LANDMARKS)])
         for rows in features.split(LANDMARKS):
             rows.copy_(self.scaler(rows) * self.scale)
-        self.fit_axes(features[spread_rows(len(features), ITEMS_FOR_AXES)])
+        if self.axes.numel():
+            self.fit_axes(features[spread_rows(len(features), ITEMS_FOR_AXES)])
         if self.predicts:
-            self.fit_heads(features, wanted, deal_folds(patients))
+            self.fit_heads(features, wanted, patients)
 
     def fit_scales(self, features: Tensor) -> None:
         self.scaler.fit(features)
@@ -114,7 +119,8 @@ class Stacking(Fusion):
         # An axis's sign is arbitrary, and is fixed so that every device finds the same.
         self.axes.zero_()[:, :count] = axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
 
-    def fit_heads(self, features: Tensor, wanted: Tensor, folds: Tensor) -> None:
+    def fit_heads(self, features: Tensor, wanted: Tensor, patients: Tensor) -> None:
+        folds = deal_folds(patients)
         link, widths, mean = self.link, list(self.fixed.values()), wanted.nanmean(0).nan_to_num()
         norms = [len(self.stages.get(name, [0])) ** 0.5 for name in self.fixed]
         ridges = [fit_ridge(x / norm, wanted, folds) for x, norm in zip(features.split(widths, 1), norms, strict=True)]
@@ -122,7 +128,7 @@ class Stacking(Fusion):
         # Each ridge's departure from the mean counts as a departure from the usual logit.
         offset = -mean if link.joint else usual - mean
         held_out = torch.stack([ridge.held_out + offset for ridge in ridges], 1)
-        calibration.fit(held_out, wanted, usual, LOGITS_A_SCORE if link.probabilities else 1.0, SPREAD)
+        calibration.fit(held_out, wanted, usual, patients, LOGITS_A_SCORE if link.probabilities else 1.0, SPREAD)
         weights = zip(ridges, calibration.weight, norms, strict=True)
         self.weight.copy_(torch.cat([ridge.weight * weight / norm for ridge, weight, norm in weights]))
         self.bias.copy_(calibration(torch.stack([ridge.bias + offset for ridge in ridges])[None])[0])

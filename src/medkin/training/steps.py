@@ -81,7 +81,8 @@ def calibrate(model: Model, training: pd.DataFrame, validation: Inputs | None, e
     # A linear head is calibrated already, on more items than validation has.
     if validation is not None and heads != ["linear"]:
         logits = in_chunks(model, partial(model.final_logits, heads=heads), join_items(model, validation))
-        calibration.fit(logits, task.perfect_predictions(task.encode(validation.items)), usual)
+        wanted = task.perfect_predictions(task.encode(validation.items))
+        calibration.fit(logits, wanted, usual, patient_codes(validation.items))
     if equal_classes and task.link.probabilities and (calibration.is_fitted or heads == ["linear"]):
         calibration.shift(-usual.to(model.device))
 
