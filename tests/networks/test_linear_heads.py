@@ -8,7 +8,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from torch import nn
 
 from medkin.errors import UserError
-from medkin.model.agreement import with_agreement
+from medkin.model.agreement import spread, with_agreement
 from medkin.networks import Stacking, StageStatistics, ridge
 from medkin.networks.calibration import Calibration
 from medkin.networks.links import Link, Sigmoid, Softmax
@@ -126,10 +126,10 @@ def test_knowing_a_patient_by_heart_earns_no_confidence():
 
 @pytest.mark.parametrize("link", [Link(), Sigmoid(), Softmax()])
 @pytest.mark.parametrize(("count", "patients"), [(2, 2), (3, 1), (12, 4)])
-@pytest.mark.parametrize("spread", [0, 1])
-def test_tiny_and_constant_data_give_finite_answers(link, count, patients, spread):
+@pytest.mark.parametrize("noise", [0, 1])
+def test_tiny_and_constant_data_give_finite_answers(link, count, patients, noise):
     torch.manual_seed(0)
-    features = {"a": 3 + spread * torch.randn(count, 40), "b": torch.zeros(count, 2)}
+    features = {"a": 3 + noise * torch.randn(count, 40), "b": torch.zeros(count, 2)}
     predict, fusion = stack(features, torch.eye(2)[torch.arange(count) % 2], link, torch.arange(count) % patients)
     assert predict(features).isfinite().all() and fusion(features).isfinite().all()
 
@@ -139,6 +139,14 @@ def test_an_embedding_has_length_1_and_its_dot_product_is_agreement_plus_likenes
     embeddings = with_agreement(probabilities, likeness, 0.9)
     torch.testing.assert_close(embeddings.norm(dim=1), torch.ones(3))
     assert embeddings[0] @ embeddings[1] == pytest.approx(0.9 * 0.5 + (0.1 * 0.55) ** 0.5 * 0.8)
+
+
+@pytest.mark.parametrize(("count", "length"), [(2, 126), (40, 88), (5, 3), (1, 1)])
+def test_spreading_keeps_dot_products_and_undoes_itself(count, length):
+    vectors = torch.randn(6, count + length, generator=torch.Generator().manual_seed(count))
+    turned = spread(vectors, count)
+    torch.testing.assert_close(turned @ turned.T, vectors @ vectors.T, atol=1e-3, rtol=1e-4)
+    torch.testing.assert_close(spread(turned, count), vectors, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

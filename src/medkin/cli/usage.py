@@ -46,7 +46,7 @@ COMMANDS = {
     "crossval": Command(
         "Cross-validate by patient, and measure what the descriptors add.",
         ("config!", "output!", "folds", "ablate"),
-        "--config fusion.yaml --data.root scans --output folds",
+        "--config instant.yaml --data.root scans --output folds",
         "a new folder for the runs, predictions and scores, or one that a killed crossval left",
     ),
     "predict": Command(
@@ -97,7 +97,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "overwrite": {"type": bool, "help": "replace an index, dropping items that the data lacks (false)"},
     "by": {"choices": ("item", "patient"), "help": "what to rank (item)"},
     "ckpt_path": {"metavar": "CKPT", "help": "a best.ckpt or last.ckpt"},
-    "config": {"metavar": "NAME", "help": "a YAML file here, or one of medkin's own, such as fusion.yaml"},
+    "config": {"metavar": "NAME", "help": "a YAML file here, or one of medkin's own, such as instant.yaml"},
     "expand": {"type": int, "metavar": "N", "help": "search again with the mean of the query and its first N hits (0)"},
     "features": {"nargs": "+", "metavar": "NAME", "help": "glcm, lbp, hog, tamura, vesselness, mksift and so on"},
     "folds": {"type": int, "metavar": "N", "help": "how many folds (5)"},

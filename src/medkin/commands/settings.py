@@ -160,7 +160,7 @@ def gather_options(config: str | Path | None, options: Options | None) -> Pairs:
 def resolve_model(base: dict[str, Any], pairs: Pairs) -> dict[str, Any]:
     paths = [base.get("class_path"), *(value for key, value in pairs if key == "class_path")]
     if not paths[-1]:
-        raise UserError("No model is named. Give --config, such as denception_brats.yaml or fusion.yaml.")
+        raise UserError("No model is named. Give --config, such as instant.yaml or denception_brats.yaml.")
     found = model_class(str(paths[-1]))
     arguments = defaults_of(found)
     arguments |= {name: value for name, value in base.get("init_args", {}).items() if name in arguments}

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from medkin.errors import UserError
@@ -204,7 +205,7 @@ class Model(Fitted):
         """(B, width). `predictions` saves making them again."""
         likeness = self.fusion.likeness(joined)
         if not self.recipe.agreement:
-            return likeness
+            return F.normalize(likeness) if self.fusion.unit_length else likeness
         if (predictions := self.predictions(joined) if predictions is None else predictions) is None:
             predictions = joined.new_zeros(len(joined), self.task.outputs)  # A vote that is not yet fitted.
         return with_agreement(predictions, likeness, self.recipe.agreement)

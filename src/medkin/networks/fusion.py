@@ -13,11 +13,12 @@ class Fusion(nn.Module):
 
     Attributes:
         predicts: Whether its output holds `logits` of its own.
+        unit_length: Whether only the direction of its `likeness` counts.
     """
 
     width: int
     choice: Tensor
-    predicts = False
+    predicts = unit_length = False
 
     def learned(self, joined: Tensor) -> Tensor:
         """The part of its output that the network's head and the contrastive loss read."""

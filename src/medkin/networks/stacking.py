@@ -41,6 +41,7 @@ class Stacking(Fusion):
     bias: Tensor
     axes: Tensor
     shares: Tensor
+    unit_length = True
 
     def __init__(
         self,

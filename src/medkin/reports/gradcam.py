@@ -11,6 +11,7 @@ from medkin.data.cache.prepare import to_float
 from medkin.errors import UserError
 from medkin.imaging.resize import resize
 from medkin.inference.inputs import Inputs
+from medkin.model.agreement import spread
 from medkin.model.model import Model, float32_inference
 from medkin.networks.last_map import Map, watching
 from medkin.networks.linearised import Linearised
@@ -45,7 +46,7 @@ def likeness(model: Model, to: Tensor) -> Callable[[Tensor], Tensor]:
     if not model.recipe.agreement:
         return lambda joined: (model.embeddings(joined) * direction).sum(1)
     # Sure probabilities and a normalised likeness have next to no gradient, so it follows what they are made from.
-    probabilities, visual = direction.tensor_split([model.task.outputs], 1)
+    probabilities, visual = spread(direction, model.task.outputs).tensor_split([model.task.outputs], 1)
 
     def projection(joined: Tensor) -> Tensor:
         if not model.head:
