@@ -58,6 +58,14 @@ def test_a_model_is_calibrated_for_the_true_prevalence_unless_the_classes_are_to
         assert model.predict(options["data.root"])[:, 0].mean() == pytest.approx(share, abs=0.08)
 
 
+def test_an_svm_on_the_stack_of_a_few_items_learns(options, capsys):
+    best = fit("instant.yaml", options | {"model.classifier": "SVM"}) / "best.ckpt"
+    assert "no epochs, so --trainer.max_epochs changes nothing" in capsys.readouterr().out
+    assert scoring.test(best)["accuracy"] > 0.9
+    with pytest.raises(UserError, match=r"--data\.balance"):
+        scoring.test(best, {"data.balance": True})
+
+
 def test_a_forest_is_calibrated_on_validation(options):
     options = {name: value for name, value in options.items() if "backbones" not in name}
     model = load_model(fit("vesselness_forest.yaml", options | {"model.classifier": "Tree"}) / "best.ckpt")

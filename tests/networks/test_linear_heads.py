@@ -10,7 +10,7 @@ from torch import nn
 from medkin.errors import UserError
 from medkin.model.agreement import spread, with_agreement
 from medkin.networks import Stacking, StageStatistics, ridge
-from medkin.networks.calibration import Calibration
+from medkin.networks.calibration import Calibration, Prior
 from medkin.networks.links import Link, Sigmoid, Softmax
 from medkin.networks.ridge import PENALTIES, deal_folds, fit_ridge
 
@@ -64,8 +64,8 @@ def test_past_the_landmarks_every_item_is_still_learned_from(monkeypatch):
 
 
 def calibrated(link, logits, wanted):
-    calibration = Calibration(link)
-    calibration.fit(logits, wanted, link.logits(wanted.nanmean(0)), torch.arange(len(wanted)))
+    calibration, prior = Calibration(link), Prior(prevalence=float(link.probabilities))
+    calibration.fit(logits, wanted, link.logits(wanted.nanmean(0)), torch.arange(len(wanted)), prior)
     return link.predict(calibration(logits))
 
 
@@ -112,7 +112,18 @@ def test_one_telling_column_is_not_drowned_by_a_thousand_of_noise():
     features = {"noise": torch.randn(600, 1000), "columns": 50 + 3 * labels[:, None] + torch.randn(600, 1)}
     predict, fusion = stack({name: x[:200] for name, x in features.items()}, torch.eye(2)[labels[:200]], Softmax())
     assert (predict(features)[200:].argmax(1) == labels[200:]).float().mean() > 0.9  # At best Φ(1.5) = 0.933.
-    assert fusion.gates()["columns"] > 0.9
+    assert fusion.gates()["columns"] > 0.9 and fusion.gates()["noise"] < 0.3
+
+
+def test_with_fewer_items_than_axes_new_items_spread_no_further_than_the_training_items():
+    """Neither the training mean's direction nor the gap between two near copies may rule the likeness."""
+    torch.manual_seed(0)
+    features = torch.randn(200, 500) ** 5
+    features[1] = features[0] + 0.05 * torch.randn(500)
+    fusion = stack({"a": features[:10]}, torch.eye(2).repeat(5, 1), Softmax())[1]
+    likeness = fusion.likeness(fusion({"a": features}))
+    assert (likeness.std(0) > 0).sum() == 9
+    assert likeness[10:].std(0).max() < 3 * likeness[:10].std(0).max()
 
 
 def test_knowing_a_patient_by_heart_earns_no_confidence():

@@ -213,7 +213,8 @@ def images(monkeypatch):
 
     def step(module, batch, original=Classifier.training_step):
         seen.append(unpack(batch, module.device)[0])
-        with module.model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+        (backbone,) = module.model.backbones.values()
+        with backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
             return original(module, batch)
 
     monkeypatch.setattr(Classifier, "training_step", lambda module, batch: step(module, batch))

@@ -16,7 +16,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from medkin.atomic import discard_drafts
 from medkin.commands.config import find_config
 from medkin.commands.recognise import read_known
-from medkin.commands.restore import Restored, restore
+from medkin.commands.restore import FOR_TRAINING, Restored, restore
 from medkin.commands.run import make_module, new_version, runs_folder, slurm_marker, train, training_device
 from medkin.commands.scoring import caveats, say_scores
 from medkin.commands.settings import Options, Settings, as_pairs, gather_options, make_settings
@@ -29,6 +29,7 @@ from medkin.distributed import on_first_process
 from medkin.errors import UserError
 from medkin.evaluation.scores import score_model
 from medkin.inference.infer import infer
+from medkin.model.model import is_trainable
 from medkin.model.parts import modules_named
 from medkin.reports.sheets import example_sheet, pictures_of
 from medkin.reports.summary import write_json
@@ -38,6 +39,8 @@ from medkin.training.custom_parts import refuse_foreign_training_parts, training
 from medkin.training.loggers import log_final_scores
 from medkin.training.optimisation import refuse_new_rates, refuse_overruled
 from medkin.training.saving import BEST, LAST
+
+FOR_EPOCHS = {"trainer.max_epochs", *(f"model.{name}" for name in FOR_TRAINING if name != "weights")}
 
 
 def fit(
@@ -88,6 +91,10 @@ def fit(
             (folder / marker).touch()
         return folder
 
+    module.build(data)
+    typed = [key for key, _ in gather_options(None, options)]
+    if not is_trainable(module.model) and (idle := [key for key in typed if key in FOR_EPOCHS]):
+        say(f"This model has no epochs, so --{idle[0]} changes nothing.")
     folder, trainer = train(module, data, settings, place, resume)
     report_validation(module, data, trainer, folder)
     return folder
@@ -137,6 +144,9 @@ def report_validation(module: Classifier, data: DataModule, trainer: Trainer, fo
         say(f"Chosen on validation: {max(selection, key=lambda name: selection[name])}.")
     if gates:
         say("Gates, from 0 (shut) to 1: " + ", ".join(f"{name} {gate:.2f}" for name, gate in gates.items()) + ".")
+    if len(heads := model.final_heads()) > 1:
+        weights = zip(heads, model.calibration.weight.mean(1), strict=True)
+        say("The heads' weights: " + ", ".join(f"{name} {weight:.2f}" for name, weight in weights) + ".")
     if hasattr(model.classifier, "importances"):
         table = pd.DataFrame({"feature": model.feature_names(), "importance": model.classifier.importances.cpu()})
         table = table.sort_values("importance", ascending=False)

@@ -113,7 +113,8 @@ def refuse_changes(stored: Settings, settings: Settings, explicit: Pairs, origin
             continue
         if key in SPLITTING:
             say(f"The run's own split holds, whatever --{key} is.")
-        if key in FITTED or (key in FIXED_FOR_A_RUN if resuming else key.removeprefix("model.") in FOR_TRAINING):
+        too_late = key == "data.balance" or key.removeprefix("model.") in FOR_TRAINING
+        if key in FITTED or (key in FIXED_FOR_A_RUN if resuming else too_late):
             raise UserError(
                 f"{origin} was fitted with --{key} {value(stored, key)}, which its weights rest on. "
                 "Leave the option out, or fit a new model."

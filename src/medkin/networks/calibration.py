@@ -1,13 +1,32 @@
 """Weighing one or several heads so that their probabilities come true as often as they say."""
 
+from typing import NamedTuple
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from medkin.networks.fitted import Fitted
 from medkin.networks.links import Link
 
-# The priors' standard deviations: of the log temperature, of a label's log weights about the rest, and of a shift.
-SCALE_SPREAD, LABEL_SPREAD, SHIFT_SPREAD = 1.0, 0.7, 3.0
+# The priors' standard deviations of the log temperature, and of one label's log weights about the other labels'.
+SCALE_SPREAD, LABEL_SPREAD = 1.0, 0.7
+
+
+class Prior(NamedTuple):
+    """What is believed of some heads before any evidence. All but the first are standard deviations.
+
+    Attributes:
+        weight: The sum of their weights.
+        head: Of one head's log weight about the others'.
+        prevalence: Of the shift along the log prevalence, which a head lacks if it was trained on equal classes.
+        label: Of each label's own shift.
+    """
+
+    weight: float = 1.0
+    head: float = 0.5
+    prevalence: float = 1.0
+    label: float = 0.15
 
 
 class Calibration(Fitted):
@@ -31,9 +50,7 @@ class Calibration(Fitted):
     def forget(self) -> None:
         self.weight, self.bias = self.weight.new_empty(0), self.bias.new_empty(0)
 
-    def fit(
-        self, logits: Tensor, wanted: Tensor, usual: Tensor, patients: Tensor, start: float = 1.0, spread: float = 0.5
-    ) -> None:
+    def fit(self, logits: Tensor, wanted: Tensor, usual: Tensor, patients: Tensor, prior: Prior) -> None:
         """By maximum a posteriori, on items that the heads have not learned from.
 
         Args:
@@ -41,34 +58,32 @@ class Calibration(Fitted):
             wanted: (N, K), with NaN for unknown.
             usual: (K,), the logits of the training items' mean.
             patients: (N,) codes. A patient's n items are alike, and so count as √n.
-            start: The weights' sum, before any evidence.
-            spread: The prior's standard deviation of one head's log weight about the others'.
+            prior: How far the evidence may move them.
         """
+        from scipy.optimize import minimize
+
         link, (_, heads, outputs) = self.link, logits.shape
         trust = patients.unique(return_counts=True)[1].sqrt().sum().item() / len(patients)
+
+        def state(free: Tensor) -> tuple[Tensor, Tensor]:
+            """From values whose prior is the standard normal."""
+            scale, prevalence, each_head, each_label, own = free.split([1, 1, heads, outputs, heads * outputs])
+            logs = SCALE_SPREAD * scale + prior.head * each_head[:, None]
+            logs = logs + (0 if link.joint else LABEL_SPREAD) * own.view(heads, outputs)
+            weight, bias = prior.weight / heads * logs.clamp_max(20).exp(), prior.prevalence * prevalence * usual
+            if not link.joint:
+                bias = bias + (1 - weight.sum(0)) * usual + prior.label * each_label * link.unit(wanted)
+            return weight, bias
+
+        def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
+            weight, bias = state(free := torch.tensor(values, requires_grad=True))
+            total = trust * link.surprise((logits * weight).sum(1) + bias, wanted) + free.square().sum() / 2
+            return total.item(), torch.autograd.grad(total, free)[0].numpy()
+
         with torch.inference_mode(False), torch.enable_grad():
             logits, wanted, usual = (x.detach().cpu().double().clone() for x in (logits, wanted, usual))
-            free = logits.new_zeros(heads + 1, outputs + 1, requires_grad=True)
-            scale = logits.new_zeros((), requires_grad=True)
-
-            def state() -> tuple[Tensor, Tensor]:
-                own = (0 if link.joint else LABEL_SPREAD) * free[1:, 1:]
-                weight = start / heads * (SCALE_SPREAD * scale + spread * free[1:, :1] + own).clamp_max(20).exp()
-                if link.joint:
-                    return weight, SHIFT_SPREAD * free[0, 0] * usual
-                return weight, (1 - weight.sum(0)) * usual + SHIFT_SPREAD * free[0, 1:] * link.unit(wanted)
-
-            def cost() -> Tensor:
-                search.zero_grad()
-                weight, bias = state()
-                prior = (free.square().sum() + scale.square()) / 2
-                total = (trust * link.surprise((logits * weight).sum(1) + bias, wanted) + prior) / len(logits)
-                total.backward()
-                return total.detach()
-
-            search = torch.optim.LBFGS([free, scale], max_iter=200, history_size=10, line_search_fn="strong_wolfe")
-            search.step(cost)
-            self.weight, self.bias = (x.detach().float().to(self.weight.device) for x in state())
+            best = minimize(cost, np.zeros((heads + 1) * (outputs + 1) + 1), jac=True, method="L-BFGS-B").x
+            self.weight, self.bias = (x.float().to(self.weight.device) for x in state(torch.from_numpy(best)))
 
     def shift(self, logits: Tensor) -> None:
         """Add these to every answer."""

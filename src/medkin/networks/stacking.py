@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from medkin.errors import UserError
-from medkin.networks.calibration import Calibration
+from medkin.networks.calibration import Calibration, Prior
 from medkin.networks.fusion import Features, Fusion
 from medkin.networks.gated_fusion import OUTLIER, GatedFusion
 from medkin.networks.links import Link
@@ -40,7 +40,7 @@ class Stacking(Fusion):
     weight: Tensor
     bias: Tensor
     axes: Tensor
-    shares: Tensor
+    sways: Tensor
     unit_length = True
 
     def __init__(
@@ -70,7 +70,7 @@ class Stacking(Fusion):
             "bias": [predicted],
             "axes": [features, components],
         }
-        for name, shape in (shapes | {"shares": [len(self.fixed)]}).items():
+        for name, shape in (shapes | {"sways": [len(self.fixed)]}).items():
             self.register_buffer(name, torch.zeros(shape))
 
     def learned(self, joined: Tensor) -> Tensor:
@@ -114,9 +114,12 @@ class Stacking(Fusion):
                 std.clamp_min_(QUIET * std.median())
 
     def fit_axes(self, features: Tensor) -> None:
+        features = features - features.mean(0)
         strengths, vectors = (x.flip(-1) for x in torch.linalg.eigh((features @ features.T).double()))
         count = min(self.axes.shape[1], int((strengths > 1e-5 * strengths[0].clamp_min(1e-6)).sum()))
-        axes = features.T @ (vectors[:, :count] * strengths[:count] ** -0.75).float()
+        # Near copies give axes along which the training items hardly vary, but new items do.
+        whitening = strengths[:count].clamp_min(strengths.mean() / 4) ** -0.25
+        axes = features.T @ (vectors[:, :count] * whitening / strengths[:count].sqrt()).float()
         # An axis's sign is arbitrary, and is fixed so that every device finds the same.
         self.axes.zero_()[:, :count] = axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
 
@@ -129,14 +132,15 @@ class Stacking(Fusion):
         # Each ridge's departure from the mean counts as a departure from the usual logit.
         offset = -mean if link.joint else usual - mean
         held_out = torch.stack([ridge.held_out + offset for ridge in ridges], 1)
-        calibration.fit(held_out, wanted, usual, patients, LOGITS_A_SCORE if link.probabilities else 1.0, SPREAD)
+        prior = Prior(LOGITS_A_SCORE if link.probabilities else 1.0, SPREAD, SPREAD * link.joint, SPREAD)
+        calibration.fit(held_out, wanted, usual, patients, prior)
         weights = zip(ridges, calibration.weight, norms, strict=True)
         self.weight.copy_(torch.cat([ridge.weight * weight / norm for ridge, weight, norm in weights]))
         self.bias.copy_(calibration(torch.stack([ridge.bias + offset for ridge in ridges])[None])[0])
-        sway = ((held_out - held_out.mean(0)) * calibration.weight).square().mean((0, 2)).sqrt()
-        self.shares.copy_(sway / sway.sum().clamp_min(1e-12))
+        moves = (held_out - held_out.mean(0)) * calibration.weight / link.unit(wanted)
+        self.sways.copy_(moves.square().mean((0, 2)).sqrt())
 
     def gates(self) -> dict[str, float]:
-        """A branch under a linear head has its share of the logits' spread."""
-        shares = dict(zip(self.fixed, self.shares.tolist(), strict=True)) if self.predicts else {}
-        return shares | (self.network.gates() if self.network else {})
+        """A branch under a linear head has the tanh of how far it moves the logits, out of fold."""
+        linear = dict(zip(self.fixed, self.sways.tanh().tolist(), strict=True)) if self.predicts else {}
+        return linear | (self.network.gates() if self.network else {})

@@ -19,6 +19,7 @@ from medkin.inference.inputs import Inputs
 from medkin.inference.outputs import Outputs
 from medkin.model.model import Model
 from medkin.model.vote import NeighbourVote
+from medkin.networks.calibration import Prior
 from medkin.retrieval import fit_blocks
 
 # Palettes, scalers and the vote settle before these many items, and their cost then stops growing.
@@ -82,7 +83,9 @@ def calibrate(model: Model, training: pd.DataFrame, validation: Inputs | None, e
     if validation is not None and heads != ["linear"]:
         logits = in_chunks(model, partial(model.final_logits, heads=heads), join_items(model, validation))
         wanted = task.perfect_predictions(task.encode(validation.items))
-        calibration.fit(logits, wanted, usual, patient_codes(validation.items))
+        # Forests, SVMs and a network on uneven classes learn from them equally. Other heads know the prevalence.
+        balanced = task.link.probabilities and (task.link.joint or equal_classes or heads == ["classifier"])
+        calibration.fit(logits, wanted, usual, patient_codes(validation.items), Prior(prevalence=float(balanced)))
     if equal_classes and task.link.probabilities and (calibration.is_fitted or heads == ["linear"]):
         calibration.shift(-usual.to(model.device))
 
