@@ -13,7 +13,7 @@ model:
       - {class_path: HSVHistogram, group: colour}
     fusion: Stacking
     agreement: 0.9
-    epochs: 10
+    epochs: 9
     lr: 0.002
     backbone_lr_scale: 0.4
     start_size: 0.6
