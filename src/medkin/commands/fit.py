@@ -65,7 +65,8 @@ def fit(
         stored = checkpoint.settings.get("model", {}).get("init_args", {})
         refuse_foreign_training_parts(stored, plugins, resume)
         refuse_new_rates(stored, settings.model["init_args"], resume)
-    refuse_overruled(settings.model["init_args"], [key for key, _ in gather_options(None, options)])
+    typed = [key for key, _ in gather_options(None, options)]
+    refuse_overruled(settings.model["init_args"], typed)
     module, data = make_module(settings), DataModule(**settings.data)
     data.device = training_device(settings)
     if resume:
@@ -92,7 +93,6 @@ def fit(
         return folder
 
     module.build(data)
-    typed = [key for key, _ in gather_options(None, options)]
     if not is_trainable(module.model) and (idle := [key for key in typed if key in FOR_EPOCHS]):
         say(f"This model has no epochs, so --{idle[0]} changes nothing.")
     folder, trainer = train(module, data, settings, place, resume)

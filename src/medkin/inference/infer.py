@@ -38,10 +38,7 @@ def join_items(model: Model, inputs: Inputs) -> Tensor:
 
 def fuse(model: Model, features: Features) -> Tensor:
     """The fusion's output, on the CPU, from every branch's features."""
-    chunks = zip(*(values.split(EMBEDDINGS_AT_ONCE) for values in features.values()), strict=True)
-    with float32_inference(model):
-        parts = ({name: x.to(model.device) for name, x in zip(features, chunk, strict=True)} for chunk in chunks)
-        return torch.cat([model.fusion(part).float().cpu() for part in parts])
+    return in_chunks(model, lambda *x: model.fusion(dict(zip(features, x, strict=True))).float(), *features.values())
 
 
 def in_chunks(model: Model, job: Callable[..., Tensor | None], *columns: Tensor) -> Tensor:

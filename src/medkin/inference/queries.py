@@ -68,6 +68,5 @@ def infer_queries(model: Model, paths: Paths, table: str | None = None) -> tuple
     if model.recipe.columns and len(rowless := queries.items["id"][~queries.items["has_row"]]):
         say(f"With no row in the table, so that their columns count as missing: {listing(rowless, 3)}.")
     features = table_inputs(queries.items, model.recipe) | stream.features(queries.items["kept"].tolist())
-    return queries, outputs_of(
-        model, queries.items, fuse(model, features) if model.recipe.columns else features[JOINED]
-    )
+    joined = fuse(model, features) if model.recipe.columns else features[JOINED]
+    return queries, outputs_of(model, queries.items, joined)

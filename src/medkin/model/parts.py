@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from importlib import import_module
 from typing import Any
 
@@ -95,9 +95,15 @@ def build(spec: dict[str, Any], **context: Any) -> Any:
     return instantiate(find_class(spec["class_path"])[1], spec["init_args"], context)
 
 
+def asked_by(function: Callable[..., Any], offered: dict[str, Any]) -> dict[str, Any]:
+    """Those of the values that it has a parameter for."""
+    parameters = inspect.signature(function).parameters
+    return {name: value for name, value in offered.items() if name in parameters}
+
+
 def instantiate(found: type, arguments: dict[str, Any], context: dict[str, Any]) -> Any:
     """The class is given its arguments, and whichever of `context` it asks for."""
-    asked = {name: value for name, value in context.items() if name in inspect.signature(found).parameters}
+    asked = asked_by(found, context)
     try:
         return found(**(asked | arguments))
     except UserError:

@@ -1,6 +1,5 @@
 """The first and last steps of a run: fitting the parts before the network, and those after it."""
 
-import inspect
 from functools import partial
 
 import pandas as pd
@@ -18,6 +17,7 @@ from medkin.inference.infer import fuse, in_chunks, join_items, outputs_of, over
 from medkin.inference.inputs import Inputs
 from medkin.inference.outputs import Outputs
 from medkin.model.model import Model
+from medkin.model.parts import asked_by
 from medkin.model.vote import NeighbourVote
 from medkin.networks.calibration import Prior
 from medkin.retrieval import fit_blocks
@@ -42,10 +42,7 @@ def fit_before(model: Model, items: pd.DataFrame, options: DataOptions) -> None:
         fixed = {name: values.to(model.device) for name, values in Inputs(model, items, options).fixed(rows).items()}
         patients = patient_codes(items.iloc[rows]).to(model.device)
         offered = {"wanted": model.task.perfect_predictions(targets[rows]), "patients": patients}
-        asked = {
-            name: value for name, value in offered.items() if name in inspect.signature(model.fusion.fit).parameters
-        }
-        model.fusion.fit(model.branches(None, fixed), targets[rows], **asked)
+        model.fusion.fit(model.branches(None, fixed), targets[rows], **asked_by(model.fusion.fit, offered))
         if model.fusion.predicts and len(rows) < len(items):
             say(f"The linear heads learn from a sample of {len(rows):,} of the {len(items):,} training items.")
 
