@@ -12,4 +12,5 @@ TEXT_LISTS = {
     "data.exclude",
     "data.modalities",
     "data.window",
+    "data.box",
 }

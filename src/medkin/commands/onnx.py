@@ -16,6 +16,7 @@ from medkin.console import say
 from medkin.devices import CPU, devices_line
 from medkin.errors import UserError
 from medkin.imaging.resize import resize
+from medkin.imaging.views import WHOLE
 from medkin.inference.predictor import load_model
 from medkin.model.model import COLUMNS, Model
 from medkin.model.vote import NeighbourVote
@@ -32,6 +33,8 @@ class Portable(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
+        if not model.reads_items_alone:
+            raise UserError("Views, radiomics and the pooling of cases or patients have no ONNX form. Use load_model.")
         present = {"images": model.backbones, "descriptors": model.descriptors.groups, COLUMNS: model.recipe.columns}
         self.inputs = [name for name, part in present.items() if part]
         predicts = model.task.outputs and not isinstance(model.classifier, NeighbourVote)

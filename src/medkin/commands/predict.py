@@ -17,7 +17,8 @@ from medkin.distributed import on_first_process, rank, world_size
 from medkin.errors import UserError
 from medkin.index.writing import prediction_columns
 from medkin.inference.infer import infer
-from medkin.inference.inputs import Inputs, batches
+from medkin.inference.extracted import batches
+from medkin.inference.inputs import Inputs
 from medkin.inference.outputs import Outputs
 from medkin.model.model import Model
 from medkin.output import OutputFile, output_if
@@ -31,7 +32,8 @@ def prediction_table(outputs: Outputs, task: Task) -> pd.DataFrame:
     items = outputs.items.assign(label=outputs.items[task.column])
     predictions = prediction_columns(outputs, task)
     shown = predictions if task.classes else predictions["predicted"]  # A number is all in `predicted`.
-    return pd.concat([items[["id", "label", "patient", "split"]], shown], axis=1)
+    key = items[["key_item", "slice"]] if "key_item" in items else None
+    return pd.concat([items[["id", "label", "patient", "split"]], shown, key], axis=1)
 
 
 def write_overlays(model: Model, inputs: Inputs, folder: Path) -> None:

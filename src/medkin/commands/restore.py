@@ -26,7 +26,7 @@ TRAINER_KEPT = (
 )
 TABLE_OPTIONS = ("id_column", "label_column", "patient_column", "split_column", "mask_column")
 # What the weights are fitted to.
-FITTED = tuple(f"data.{name}" for name in (*PREPROCESSING, "hounsfield", "columns"))
+FITTED = tuple(f"data.{name}" for name in (*PREPROCESSING, "hounsfield", "columns", "unit"))
 # What a run cannot change halfway.
 FIXED_FOR_A_RUN = (
     *(f"data.{name}" for name in ("target", "label_column", "label_map", "classes", "task")),
@@ -65,7 +65,11 @@ def data_for(recipe: Recipe, paths: dict[str, Any] | None, pairs: Pairs) -> dict
     if given.get("data.label_column") and not isinstance(data["target"], str):
         data["target"] = None
     if not (data["table"] or given.get("data.table")):
-        data |= dict.fromkeys(TABLE_OPTIONS)
+        data |= dict.fromkeys(TABLE_OPTIONS) | {"box": []}
+    if given.get("data.box"):  # New data may mark its regions in the other way.
+        data |= {"mask_pattern": None, "mask_column": None}
+    elif given.get("data.mask_pattern") or given.get("data.mask_column"):
+        data["box"] = []
     pattern = PurePath(data["mask_pattern"] or "")
     if paths is None and (pattern.is_absolute() or pattern.parts.count("..") > 2):
         data["mask_pattern"] = None

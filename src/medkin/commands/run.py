@@ -21,6 +21,7 @@ from medkin.commands.settings import Settings, model_class
 from medkin.data.record import write_record
 from medkin.distributed import on_first_process
 from medkin.errors import UserError, nearest
+from medkin.inference.inputs import training_shape
 from medkin.model.checkpoint import Checkpoint, write_contents
 from medkin.model.model import is_trainable
 from medkin.spreadsheet import write_table
@@ -90,14 +91,15 @@ def train(
     checkpoint, model = module.checkpoint, module.model
     checkpoint.settings = kept_settings(settings)
     given, keeper = trainer_options(settings), KeepCheckpoints()
-    epochs = -1 if "max_steps" in given else scaled_epochs(module.epochs, len(data.items("train")))
+    seen = len(data.units("train")) * training_shape(data.items("train"), data.options)[1]
+    epochs = -1 if "max_steps" in given else scaled_epochs(module.epochs, seen)
     fixed = {"callbacks": [keeper, *given["callbacks"]], "default_root_dir": runs_folder(settings)}
     trainer = make_trainer({"max_epochs": epochs} | given | fixed)
     module.start(data, launch(trainer))
     if is_trainable(model):
         module.prepare_epochs(data)
         module.optimisation.try_out(model)
-    for split in ("train", "val"):
+    for split in ("train", "val") if data.needs_validation else ():
         data.inputs(model, split)
 
     keeper.folder = folder = on_first_process(place)

@@ -106,7 +106,7 @@ def read_value(key: str, value: Any) -> Any:
     one_target = key == "data.target" and not isinstance(value, list | tuple) and not str(value).startswith("[")
     if key in TEXT_OPTIONS or one_target:
         return None if value in (None, "null") else str(value)
-    if key in ("data.plane", "data.hounsfield") and isinstance(value, str):
+    if key in ("data.plane", "data.hounsfield", "data.unit") and isinstance(value, str):
         value = value.lower()
     try:
         if key.rstrip("+") in TEXT_LISTS:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -18,9 +19,11 @@ from medkin.data.layouts.folders import NOTHING_KNOWN, Known
 from medkin.data.layouts.path_patients import FROM_PATHS
 from medkin.data.layouts.scan import Scan, scan
 from medkin.data.options import DataOptions
+from medkin.data.originals import Original
 from medkin.data.phantoms import is_synthetic, write_phantoms
 from medkin.data.tables.annotations import Annotations
 from medkin.data.tables.unused import OnDoubt
+from medkin.data.units import with_unit_labels
 from medkin.devices import CPU
 from medkin.errors import UserError
 from medkin.io.source import Source
@@ -147,9 +150,10 @@ def build_catalogue(
     device: torch.device,
     keep: Keep | None = None,
     on_doubt: OnDoubt | None = None,
+    fold_column: str | None = None,
 ) -> Catalogue:
     """With `keep`, the sources are queries: they stay out of the cache, and no message offers to skip one."""
-    annotations = Annotations(options, found.sources, strict, "drop" if keep else on_doubt)
+    annotations = Annotations(options, found.sources, strict, "drop" if keep else on_doubt, fold_column)
     reader = Reader(annotations.sources, options, device)
     items, scale = reader.into_memory(keep) if keep else reader.into_cache()
     unreadable = reader.unreadable | found.unreadable
@@ -160,18 +164,20 @@ def build_catalogue(
     labelling = annotations.label(items)
     if labelling.items.empty:
         raise UserError(f"No image is left to use in {options.root}. {' '.join(notes + labelling.notes)}")
-    items = name_patients(labelling.items)
+    items, pooled = with_unit_labels(name_patients(labelling.items), labelling.task, options.unit, strict)
+    rules = scale.options.rules
+    originals = np.array([Original(source, rules) for source in annotations.sources])
     return Catalogue(
         replace(scale.options, modalities=found.modalities or options.modalities),
-        items,
+        items.assign(original=originals[items["source"]]),
         labelling.task,
-        labelling.per_case,
+        labelling.per_case and options.unit == "item",
         is_synthetic(root.absolute()),
         annotations.sources,
         unreadable,
         annotations.unmatched,
         annotations.mistyped,
-        notes + labelling.notes + copy_notes(items),
+        notes + labelling.notes + pooled + copy_notes(items),
     )
 
 
@@ -181,10 +187,11 @@ def read_catalogue(
     device: torch.device = CPU,
     on_doubt: OnDoubt | None = None,
     known: Known = NOTHING_KNOWN,
+    fold_column: str | None = None,
 ) -> Catalogue:
     """The items under `options.root`. Without `strict`, a target or class that the data lacks is only noted.
 
-    `device` runs the denoising, `on_doubt` is as in `Annotations`, and `known` as in `scan`.
+    `device` runs the denoising, `on_doubt` and `fold_column` are as in `Annotations`, and `known` as in `scan`.
     """
     root = data_root(options)
     found = scan(root, options, cache_folder(options.cache_dir), known)
@@ -192,4 +199,4 @@ def read_catalogue(
         require_modalities(options, found)
     if options.root is None:
         found.passed_over.clear()
-    return build_catalogue(root, found, options, strict, device, on_doubt=on_doubt)
+    return build_catalogue(root, found, options, strict, device, on_doubt=on_doubt, fold_column=fold_column)

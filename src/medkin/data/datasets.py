@@ -21,6 +21,7 @@ from medkin.data.items import CACHED
 from medkin.data.options import DataOptions
 from medkin.data.patients import patient_notes
 from medkin.data.threads import in_threads
+from medkin.data.units import with_unit_labels
 from medkin.errors import UserError
 from medkin.io.in_memory import as_pixels
 from medkin.io.source import Decoded, Source
@@ -155,5 +156,5 @@ def catalogue_of_datasets(datasets: Mapping[str, Any], options: DataOptions, dev
     items = items.assign(patient=np.array(patients, object), split=[source.split for source in sources])
     items[task.column] = np.array(truth, items[task.column].dtype)
     notes = patient_notes(items, "Give each sample as a dict with a `patient`.")
-    items = name_patients(items)
-    return Catalogue(options, items, task, notes=size_notes(given, options.side) + notes + copy_notes(items))
+    items, pooled = with_unit_labels(name_patients(items), task, options.unit, strict=True)
+    return Catalogue(options, items, task, notes=size_notes(given, options.side) + notes + pooled + copy_notes(items))

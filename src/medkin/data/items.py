@@ -13,6 +13,7 @@ READ = {
     "case": "Its source's id, which the slices of a volume share.",
     "path": "The file or folder that, given as a query, reads as its source.",
     "slice": "Its place in its volume, if it has one.",
+    "position": "Its place among its source's items, which leave out blank slices.",
     "source_label": "The class that its source's own segmentation gives it, if any.",
     "has_region": "Whether its mask holds anything. Missing where it has no mask.",
     "pixels": "A digest of its decoded pixels, alike in any file format.",
@@ -25,7 +26,13 @@ READ = {
     "height": "Its own height in pixels.",
     "plane": "A slice's: axial, coronal or sagittal.",
     "spacing": "Millimetres between its own columns, rows and, in a volume, slices, as a tuple, if its file says.",
+    "weight": "Its say in a case or patient: a slice's share of the most region, or else tissue, that one shows, or 1.",
+    "left": "With the next three, the box that bounds its region, as shares of its width and height. NaN for none.",
+    "top": "",
+    "right": "",
+    "bottom": "",
 }
+BOX = ["left", "top", "right", "bottom"]
 # Where a data set's prepared pixels are. A query has `kept` in their place: whatever was kept of it in memory.
 CACHED = {
     "key": "A digest of its files and masks, under which its features are cached.",
@@ -42,6 +49,8 @@ ANNOTATED = {
     "known_patient": "Whether `patient` is a real one.",
     "copy": "Shared by the copies of one picture.",
     "group": "Shared by the patients that copies tie together, who count as one.",
+    "fold": "Its fold, as text, where `crossval` is given a column of them.",
+    "original": "An `Original`, which reads its source again at its own resolution. A Dataset's items have none.",
 }
 # With this in front, each of `--data.columns` is a column too, of text.
 COLUMN_PREFIX = "column:"

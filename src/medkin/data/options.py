@@ -6,6 +6,7 @@ from typing import get_args
 from medkin.errors import UserError
 from medkin.io.source import READER_VERSION, Hounsfield, Intensity, PlaneName, Rules
 from medkin.io.windows import read_windows
+from medkin.model.recipe import Unit
 from medkin.tasks import task_class
 
 MAX_SIZE = 4096
@@ -38,6 +39,8 @@ class DataOptions:
         split_column: The table's column of splits, if it is not called split.
         mask_column: The table's column of mask files, if it is not called mask.
         mask_pattern: Where each image's mask lies, relative to the image's folder, such as {stem}_mask.png.
+        box: The table's columns that give each item's region in its own pixels, as in '[x, y, width, height]'.
+        unit: What gets one embedding and one prediction: an item, or all the items of a case or of a patient.
         patient_pattern: A regular expression whose first group finds the patient in a file's relative path.
         skip_unreadable: Go on without the files that cannot be read, and list them.
         val_share: The share of patients for validation, where the data names no such split.
@@ -97,6 +100,8 @@ class DataOptions:
     num_workers: int = 0
     balance: bool | None = None
     cache_dir: str | None = None
+    box: list[str] = field(default_factory=list)
+    unit: Unit = "item"
 
     def __post_init__(self) -> None:
         limits = {
@@ -105,6 +110,8 @@ class DataOptions:
             "num_workers": (self.num_workers >= 0, "of at least 0"),
             "bit_depth": (self.bit_depth in (None, 0, *range(8, 17)), "from 8 to 16, or 0"),
             "plane": (self.plane in (None, *get_args(PlaneName)), f"among {', '.join(get_args(PlaneName))}"),
+            "box": (len(set(self.box)) == len(self.box) in (0, 4), "that names four columns: x, y, width, height"),
+            "unit": (self.unit in get_args(Unit), f"among {', '.join(get_args(Unit))}"),
             "reader_version": (1 <= self.reader_version <= READER_VERSION, f"from 1 to {READER_VERSION}"),
             "denoise": (0 <= self.denoise <= 255, "from 0 to 255"),
             "val_share": (0 < self.val_share < 1, "between 0 and 1"),
@@ -121,6 +128,8 @@ class DataOptions:
                 "--data.window, hounsfield, plane and modalities need --data.reader_version 2, and checkpoints of "
                 "format 1 have 1. Leave them out, or fit a new model."
             )
+        if self.box and (self.mask_pattern or self.mask_column):
+            raise UserError("--data.box and the masks of --data.mask_* each give the region. Drop one of the two.")
         if self.task:
             task_class(self.task)
         if isinstance(self.target, list) and len(self.target) < 2:

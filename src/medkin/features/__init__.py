@@ -9,6 +9,7 @@ from medkin.features.hsv_histogram import HSVHistogram
 from medkin.features.lbp import LBP
 from medkin.features.mksift import MKSIFT
 from medkin.features.peaks import Peaks
+from medkin.features.place import Place
 from medkin.features.pulse_nmi import PulseNMI
 from medkin.features.region_shape import RegionShape
 from medkin.features.ridges import frangi, meijering, sato
@@ -25,6 +26,7 @@ __all__ = [
     "Descriptor",
     "HSVHistogram",
     "Peaks",
+    "Place",
     "PulseNMI",
     "RegionShape",
     "Tamura",

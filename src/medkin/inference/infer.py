@@ -1,6 +1,7 @@
 """Running a model over items, with the batches shared between the processes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -11,7 +12,9 @@ from torch import Tensor
 from medkin.console import listing, progress
 from medkin.distributed import gather, rank, world_size
 from medkin.errors import UserError
-from medkin.inference.inputs import Inputs, batches, unpack
+from medkin.inference.extracted import batches
+from medkin.inference.inputs import Inputs, unpack
+from medkin.inference.key_items import join_units, with_key_items
 from medkin.inference.outputs import Outputs
 from medkin.model.model import Model, float32_inference
 from medkin.networks.fusion import Features
@@ -20,11 +23,16 @@ EMBEDDINGS_AT_ONCE = 4096
 
 
 def over_batches(model: Model, inputs: Inputs, job: Callable[..., Features]) -> Features:
-    """`job(images, fixed)` for every item, on the CPU. Processes take whole batches in turn, so none is padded."""
+    """`job(images, fixed)` for every unit."""
+    return over_rows(model, inputs, lambda rows: job(*unpack(inputs[rows], model.device)))
+
+
+def over_rows(model: Model, inputs: Inputs, job: Callable[[np.ndarray], Features]) -> Features:
+    """The results are on the CPU. Processes take whole batches in turn, so none is padded."""
     everything = batches(np.arange(len(inputs)), inputs.batch_size)
     with float32_inference(model):
         done = [
-            {name: values.cpu() for name, values in job(*unpack(inputs[rows], model.device)).items()}
+            {name: values.cpu() for name, values in job(rows).items()}
             for rows in progress(everything[rank() :: world_size()], "Embedding")
         ]
     by_rank = gather(done)
@@ -63,4 +71,8 @@ def outputs_of(model: Model, items: pd.DataFrame, joined: Tensor) -> Outputs:
 
 
 def infer(model: Model, inputs: Inputs) -> Outputs:
-    return outputs_of(model, inputs.items, join_items(model, inputs))
+    """A row a unit."""
+    if not model.recipe.pools:
+        return outputs_of(model, inputs.items, join_items(model, inputs))
+    found = over_rows(model, inputs, partial(join_units, model, inputs))
+    return outputs_of(model, with_key_items(inputs, found["key"]), found["joined"])

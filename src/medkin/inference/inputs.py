@@ -1,121 +1,150 @@
-"""What a model reads for some items: their pictures, and the features that never change."""
+"""What a model reads for some units: their pictures, and the features that never change."""
 
-import hashlib
-import sys
-import uuid
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from medkin.console import listing
 from medkin.data.cache.pictures import Pictures
 from medkin.data.cache.prepare import preprocessing, to_float
-from medkin.data.cache.store import Store, read_rows
 from medkin.data.columns import encode_columns
 from medkin.data.options import DataOptions
-from medkin.data.threads import in_threads
+from medkin.data.originals import view_of
+from medkin.data.units import members_of, units_of
+from medkin.devices import CPU
 from medkin.errors import UserError
-from medkin.model.digests import state_digest
-from medkin.model.model import COLUMNS, DESCRIPTORS, Model, float32_inference
+from medkin.imaging.views import WHOLE
+from medkin.inference.extracted import batches, extracted, measured
+from medkin.model.model import COLUMNS, Model, Views
 from medkin.model.recipe import Recipe
 from medkin.networks.fusion import Features
-from medkin.user import cache_folder
+from medkin.networks.pooling import pool_mean, pool_statistics
 
 Batch = dict[str, Any]
-
-
-def batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+# A training step has at least this many units, and sees at least this many items of each that has them.
+FEWEST_UNITS, SMALLEST_BAG = 4, 8
 
 
 def table_inputs(items: pd.DataFrame, recipe: Recipe) -> Features:
-    """The items' input columns. Items that lack one, or lack a mask that the model reads, are refused."""
+    """The items' input columns. Items that lack one, or lack a region that the model reads, are refused."""
     if recipe.masked and (unmasked := items["has_region"].isna()).any():
+        remedy = "by a table or, for a query, --box" if recipe.data["box"] else "by --data.mask_pattern or a table"
         raise UserError(
-            f"The model describes the region inside a mask, and there is none for "
-            f"{listing(items['id'][unmasked], 3)}. Give each item one, by --data.mask_pattern or a table."
+            f"The model describes the region inside a mask or box, and there is none for "
+            f"{listing(items['id'][unmasked], 3)}. Give each item one, {remedy}."
         )
     return {COLUMNS: encode_columns(items, recipe.columns)} if recipe.columns else {}
 
 
+def training_shape(items: pd.DataFrame, options: DataOptions) -> tuple[int, int]:
+    """How many units a training step has, and how many items of each, at most."""
+    if options.unit == "item":
+        return options.batch_size, 1
+    bag = min(int(items[options.unit].value_counts().max()), max(SMALLEST_BAG, options.batch_size // 2))
+    return max(FEWEST_UNITS, options.batch_size // bag), bag
+
+
+class Stream:
+    """Some pictures, read a batch at a time as they are wanted, so that a unit of any size fits in memory."""
+
+    def __init__(self, pictures: Pictures, parts: list[np.ndarray], device: torch.device = CPU) -> None:
+        self.pictures, self.parts, self.device = pictures, parts, device
+
+    def to(self, device: torch.device, **_: Any) -> "Stream":
+        return Stream(self.pictures, self.parts, device)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (to_float(self.pictures.images(rows).to(self.device)) for rows in self.parts)
+
+
 class Inputs:
-    """Making it fills the cache of descriptors and frozen backbones' outputs. Queries' are only held in memory."""
+    """Making it fills the cache of views, descriptors and frozen backbones' outputs. Queries' are only held in memory.
+
+    It is indexed by rows of `units`, which are the `items` unless the model pools them.
+
+    Attributes:
+        members: Each unit's rows among the items, if the model pools them.
+        bag: If set, trained backbones see a random sample of this many items of each unit.
+    """
 
     def __init__(self, model: Model, items: pd.DataFrame, options: DataOptions) -> None:
-        recipe = model.recipe
-        if changed := [name for name, value in preprocessing(options).items() if value != recipe.data[name]]:
+        recipe, fitted = model.recipe, preprocessing(options) | {"unit": options.unit}
+        if changed := [name for name, value in fitted.items() if value != recipe.data[name]]:
             raise UserError(
                 f"The model was fitted with --data.{changed[0]} {recipe.data[changed[0]]}, and its "
                 "numbers mean nothing under another. Keep that, or fit a new model."
             )
-        self.items, self.batch_size = items.reset_index(drop=True), options.batch_size
+        self.items = items = items.reset_index(drop=True)
+        self.units, self.batch_size, self.bag = units_of(items, recipe.unit), options.batch_size, 0
+        self.members = members_of(items, recipe.unit) if recipe.pools else []
+        self.weights = torch.tensor(items["weight"].to_numpy(np.float32))
+        self.has_statistics = set(filter(model.has_statistics, model.extractors()))
         self.pictures = Pictures(items, options.side, recipe.channels)
-        self.needs_images = bool(model.trained_backbones)
-        self.held, self.cached = table_inputs(items, recipe), {}
+        self.extracted = {name: x.numpy().__getitem__ for name, x in table_inputs(items, recipe).items()}
+        views = {WHOLE: self.pictures} | {
+            view: Pictures(view_of(items, view, options, model.device), options.side, recipe.channels)
+            for view in sorted(set(model.views.values()) - {WHOLE})
+        }
+        self.views = {model.views[name]: views[model.views[name]] for name in model.trained_backbones}
         for name in model.extractors():
-            if "key" in items:
-                self.cached[name] = self.cache(model, name, options)
+            if model.is_measured(name):
+                self.extracted[name] = measured(model, name, items, options)
             else:
-                parts = list(self.extract(model, name, np.arange(len(items))))
-                self.held[name] = torch.from_numpy(np.concatenate(parts))
-
-    def extract(self, model: Model, name: str, rows: np.ndarray) -> Iterator[np.ndarray]:
-        @torch.no_grad()
-        def one_batch(some: np.ndarray) -> np.ndarray:
-            masks = self.pictures.masks(some).to(model.device) if model.recipe.masked else None
-            return model.extract(name, to_float(self.pictures.images(some).to(model.device)), masks).cpu().numpy()
-
-        # A descriptor is many small operations, which use the cores better side by side than one after another.
-        each = in_threads if name == DESCRIPTORS and model.device.type == "cpu" else map
-        with float32_inference(model):
-            yield from each(one_batch, batches(rows, self.batch_size))
-
-    def cache(self, model: Model, name: str, options: DataOptions) -> tuple[np.ndarray, np.ndarray, tuple[int]]:
-        recipe, part = model.recipe, model.extractors()[name]
-        if name == DESCRIPTORS:
-            width, specs = len(model.descriptors.names), [recipe.parts["descriptors"], recipe.parts["region"]]
-        else:
-            width, specs = model.widths[name], [recipe.parts["backbones"][list(model.backbones).index(name)]]
-
-        def compute(places: list[int]) -> Iterator[tuple[np.ndarray, None]]:
-            return ((row, None) for values in self.extract(model, name, np.array(places)) for row in values)
-
-        state = state_digest(part.state_dict()), code_stamp(part)
-        settings = [preprocessing(options), recipe.channels, recipe.masked, specs, *state]
-        store = Store(cache_folder(options.cache_dir), "features", settings)
-        entries = store.fill(list(self.items["key"]), compute, 512, f"Computing {name}", lambda _: 4 * width)
-        found = [entry for entry in entries if entry]
-        return np.array([entry.shard for entry in found], object), np.array([entry.offset for entry in found]), (width,)
+                self.extracted[name] = extracted(model, name, items, views[model.views.get(name, WHOLE)], options)
 
     def __len__(self) -> int:
-        return len(self.items)
+        return len(self.units)
+
+    def with_bag(self, bag: int) -> Self:
+        inputs = copy(self)
+        inputs.bag = bag
+        return inputs
+
+    def of_items(self, rows: np.ndarray) -> Features:
+        """The extractors' outputs and the columns of these items."""
+        return {name: torch.from_numpy(read(rows)) for name, read in self.extracted.items()}
 
     def fixed(self, rows: np.ndarray) -> Features:
-        fixed = {
-            name: torch.from_numpy(read_rows(shards[rows], offsets[rows], shape, np.float32))
-            for name, (shards, offsets, shape) in self.cached.items()
-        }
-        return fixed | {name: values[rows] for name, values in self.held.items()}
+        """The same of these units."""
+        if not self.members:
+            return self.of_items(rows)
+        fixed: Features = {}
+        for name, read in self.extracted.items():
+            pool = pool_statistics if name in self.has_statistics else pool_mean
+            members = (self.members[row] for row in rows)
+            fixed[name] = torch.stack([pool(torch.from_numpy(read(own)), self.weights[own]) for own in members])
+        return fixed
+
+    def seen(self, row: int) -> tuple[np.ndarray, Tensor]:
+        """The items of a unit that trained backbones see, and their weights."""
+        own = self.members[row][self.weights[self.members[row]].numpy() > 0]
+        if not self.bag or len(own) <= self.bag:
+            return own, self.weights[own]
+        # Even steps along the weights leave no stretch of a volume unseen, and have then taken the weights into account.
+        edges = self.weights[own].cumsum(0)
+        places = torch.searchsorted(edges[:-1], (torch.arange(self.bag) + torch.rand(())) / self.bag * edges[-1])
+        return own[places.numpy()], torch.ones(self.bag)
 
     def __getitem__(self, rows: np.ndarray) -> Batch:
-        images = self.pictures.images(rows) if self.needs_images else None
-        return {"rows": torch.from_numpy(rows), "images": images, "fixed": self.fixed(rows)}
+        batch, shown = {"rows": torch.from_numpy(rows), "fixed": self.fixed(rows), "weights": None}, rows
+        if self.members and self.views:
+            members, weights = zip(*map(self.seen, rows), strict=True)
+            shown, batch["weights"] = np.concatenate(members), torch.block_diag(*weights)
+        if self.members and not self.bag:
+            images: Any = {view: Stream(one, batches(shown, self.batch_size)) for view, one in self.views.items()}
+        else:
+            images = {view: one.images(shown) for view, one in self.views.items()}
+        return batch | {"images": images}
 
 
-def code_stamp(part: nn.Module) -> list[str]:
-    """Digests of the source files of a user's own classes, so that editing one leaves no stale features."""
-    modules = {type(module).__module__ for module in part.modules()}
-    own = sorted(name for name in modules if name.partition(".")[0] not in ("medkin", "torch", "torchvision", "timm"))
-    files = [getattr(sys.modules[name], "__file__", None) for name in own]
-    return [hashlib.sha256(Path(file).read_bytes()).hexdigest() if file else uuid.uuid4().hex for file in files]
-
-
-def unpack(batch: Batch, device: torch.device) -> tuple[Tensor | None, Features]:
+def unpack(batch: Batch, device: torch.device) -> tuple[Views | None, Features]:
     """A batch as a model's arguments."""
-    images = None if batch["images"] is None else to_float(batch["images"].to(device))
-    return images, {name: values.to(device) for name, values in batch["fixed"].items()}
+    moved = {view: x.to(device) for view, x in batch["images"].items()}
+    images = {view: to_float(x) if isinstance(x, Tensor) else x for view, x in moved.items()}
+    weights = None if batch["weights"] is None else batch["weights"].to(device)
+    return Views(images, weights) if images else None, {name: x.to(device) for name, x in batch["fixed"].items()}

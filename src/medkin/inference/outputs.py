@@ -8,6 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from medkin.data.units import units_of
+
 
 def codes(names: pd.Series | Sequence[object], known: Sequence[object]) -> Tensor:
     """Each name's place in `known`, or -1."""
@@ -44,20 +46,19 @@ class Outputs:
         rows = torch.from_numpy(np.flatnonzero(chosen))
         return self._mapped(self.items.iloc[rows.numpy()].reset_index(drop=True), lambda values: values[rows])
 
+    @classmethod
+    def together(cls, parts: Sequence["Outputs"]) -> "Outputs":
+        columns = zip(*((part.embeddings, part.predictions, part.network) for part in parts), strict=True)
+        embeddings, predictions, network = (None if own[0] is None else torch.cat(own) for own in columns)
+        assert embeddings is not None
+        return cls(pd.concat([part.items for part in parts], ignore_index=True), embeddings, predictions, network)
+
     def by_case(self) -> "Outputs":
         """One row a volume, with the mean of its slices' embeddings and predictions."""
-        cases = self.items.drop_duplicates("case").reset_index(drop=True)
+        cases = units_of(self.items, "case")
         groups = codes(self.items["case"], list(cases["case"]))
-        if "copy" in cases:
-            cases["copy"] = cases["case"].map(_case_copies(self.items))
-        return self._mapped(cases.assign(id=cases["case"]), lambda values: group_means(values, groups))
+        return self._mapped(cases, lambda values: group_means(values, groups))
 
     def _mapped(self, items: pd.DataFrame, change: Callable[[Tensor], Tensor]) -> "Outputs":
         predictions, network = (None if part is None else change(part) for part in (self.predictions, self.network))
         return Outputs(items, change(self.embeddings), predictions, network)
-
-
-def _case_copies(items: pd.DataFrame) -> pd.Series:
-    """A case is a copy of another only if they hold the same pictures: a shared blank slice does not tie them."""
-    whole = items[~items["case"].isin(items["case"][items["copy"].isna()])]
-    return whole["copy"].astype(str).groupby(whole["case"]).agg(lambda names: "|".join(sorted(set(names))))

@@ -1,6 +1,6 @@
 """The model as a program uses it: on paths, PIL images, arrays and tensors."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -36,23 +36,26 @@ class Predictor(Model):
         """The name of each of `predict`'s probabilities."""
         return list(self.task.classes)
 
-    def embed(self, paths: Images, table: str | None = None) -> Tensor:
+    def embed(self, paths: Images, table: str | None = None, box: Sequence[float] | None = None) -> Tensor:
         """float32 (N, D) on the CPU: a row for each picture, and for each slice of a volume, in the order given.
+
+        A model that pools cases or patients gives a row for each of those. An image in memory is one by itself.
 
         Args:
             paths: One or several paths or PIL images, or an array or tensor (B, C, H, W) in [0, 1], of any size.
-            table: The paths' table, for a model that reads columns or masks.
+            table: The paths' table, for a model that reads columns, masks or boxes, or that pools patients.
+            box: One file's region: x, y, width and height in its own pixels.
         """
-        return infer_images(self, paths, table).embeddings
+        return infer_images(self, paths, table, box).embeddings
 
-    def predict(self, paths: Images, table: str | None = None) -> Tensor:
+    def predict(self, paths: Images, table: str | None = None, box: Sequence[float] | None = None) -> Tensor:
         """float32 (N, K): for each row of `embed`, the probability of each of `classes`, or a regression's number."""
-        if (predictions := infer_images(self, paths, table).predictions) is None:
+        if (predictions := infer_images(self, paths, table, box).predictions) is None:
             raise UserError("This model was fitted without labels, so it predicts nothing. Use `embed`.")
         return predictions
 
 
-def infer_images(model: Model, images: Images, table: str | None = None) -> Outputs:
+def infer_images(model: Model, images: Images, table: str | None = None, box: Sequence[float] | None = None) -> Outputs:
     given: Any = images
     if not (isinstance(images, Tensor) or getattr(images, "ndim", 1) > 1):
         given = list(images) if isinstance(images, Iterable) and not isinstance(images, str) else [images]
@@ -61,9 +64,9 @@ def infer_images(model: Model, images: Images, table: str | None = None) -> Outp
     if not isinstance(given, list):
         require_axes(given, "BCHW")
     elif all(isinstance(one, str | Path) for one in given):
-        return infer_queries(model, given, str(table) if table else None)[1]
-    if table or (isinstance(given, list) and any(isinstance(one, str | Path) for one in given)):
-        raise UserError("Paths, and any table, cannot go together with images in memory. Give one kind at a time.")
+        return infer_queries(model, given, str(table) if table else None, box)[1]
+    if table or box is not None or (isinstance(given, list) and any(isinstance(one, str | Path) for one in given)):
+        raise UserError("Paths, and any table or box, cannot go together with images in memory. Give one kind at a time.")
 
     options, channels, joined = options_of(model.recipe), model.recipe.channels, []
 

@@ -50,6 +50,8 @@ def decode(source: Source, rules: Rules = DEFAULT_RULES) -> Decoded:
     _check_intensity(rules.intensity)
     with reading(source.path):
         if source.reader:
+            if source.boxes is not None:
+                raise UserError("it is cropped as it is read, so boxes do not fit it; give it a mask")
             return source.reader(source, rules)
         stacks, names, format = _stacks(source, rules)
         if names and len(rules.window) > 1:
@@ -61,7 +63,7 @@ def decode(source: Source, rules: Rules = DEFAULT_RULES) -> Decoded:
         stacks = [replace(part.stored, values=one) for part in parts for one in np.split(part.stored.values, phases)]
         windowed = any(part.windowed for part in parts)
         return replace(
-            as_items([_as_channels(stacks, names)] if names else stacks, format, source.masks, rules),
+            as_items([_as_channels(stacks, names)] if names else stacks, format, source, rules),
             depth=max((stored.depth for stored in stacks if stored.depth), default=None),
             channels=tuple(rules.window) if windowed and len(rules.window) > 1 else names,
             units=tuple(part.units for part in parts),

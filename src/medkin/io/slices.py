@@ -1,28 +1,30 @@
 """From stacks of frames or slices to a source's items."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 import numpy as np
 import torch
 from torch import Tensor
 
+from medkin.io.boxes import draw_boxes
 from medkin.io.intensity import Stored
 from medkin.io.readers import read_masks
-from medkin.io.source import Decoded, Rules
+from medkin.io.source import Decoded, Rules, Source
 from medkin.io.volume import PLANES, Volume, filled_slices, square_pixels
 
 
-def as_items(stacks: list[Stored], format: str, masks: Sequence[Path], rules: Rules) -> Decoded:
+def as_items(stacks: list[Stored], format: str, source: Source, rules: Rules) -> Decoded:
     """The stacks, whose values are in [0, 1], one after another. Volumes that are alike are cut into slices."""
     cut = [_cut(stored, stored.affine, rules) for stored in stacks if stored.affine is not None]
     if len(cut) < len(stacks) or len({(volume.values.shape, volume.axes) for volume, _ in cut}) > 1:
-        return _frames(stacks, format, masks, rules)
+        return _frames(stacks, format, source, rules)
     grid, values = cut[0][0], _joined([volume.values for volume, _ in cut])
     kept = filled_slices((values != values.min()).any(-1))
     pixels, mask = square_pixels(channels_first(values[kept]), grid.spacing), None
-    if masks:
-        inside = read_masks(masks, grid.values.shape, grid, rules.reader_version, len(cut))
+    if source.is_masked:
+        if source.boxes is None:
+            inside = read_masks(source.masks, grid.values.shape, grid, rules.reader_version, len(cut))
+        else:
+            assert stacks[0].affine is not None
+            inside = draw_boxes(source.boxes, values.shape, Volume(stacks[0].values, stacks[0].affine), grid.axes)
         mask = square_pixels(channels_first(inside[kept]), grid.spacing)
     digests = [digest for _, own in cut for digest in own]
     return Decoded(
@@ -56,10 +58,12 @@ def _cut(stored: Stored, affine: np.ndarray, rules: Rules) -> tuple[Volume, list
     return volume.turned(PLANES[plane]), []
 
 
-def _frames(stacks: list[Stored], format: str, masks: Sequence[Path], rules: Rules) -> Decoded:
+def _frames(stacks: list[Stored], format: str, source: Source, rules: Rules) -> Decoded:
     values, mask = _joined([stored.values for stored in stacks]), None
-    if masks:
-        mask = channels_first(read_masks(masks, stacks[0].values.shape, None, rules.reader_version, len(stacks)))
+    if source.boxes is not None:
+        mask = channels_first(draw_boxes(source.boxes, values.shape))
+    elif source.masks:
+        mask = channels_first(read_masks(source.masks, stacks[0].values.shape, None, rules.reader_version, len(stacks)))
     return Decoded(
         channels_first(values),
         list(range(len(values))) if len(values) > 1 else None,

@@ -46,6 +46,16 @@ class Depth(NamedTuple):
     bulk: int
 
 
+class Box(NamedTuple):
+    """A rectangle in a file's own pixels, from its top left corner, on one slice or else on all."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    slice: int | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Source:
     """One picture, volume, DICOM series or case, as the folder scan finds it.
@@ -65,6 +75,7 @@ class Source:
         reader: What decodes it, where its channels need more than to be stacked.
         member: Its array's name and its row there, where one file holds many sources.
         slice_uids: The SOPInstanceUID of each of a series' files.
+        boxes: In place of `masks`, the rectangles whose union is the region. With none, the region is empty.
     """
 
     id: str
@@ -82,6 +93,11 @@ class Source:
     reader: Callable[["Source", Rules], "Decoded"] | None = None
     member: tuple[str, int] | None = None
     slice_uids: tuple[str, ...] = ()
+    boxes: tuple[Box, ...] | None = None
+
+    @property
+    def is_masked(self) -> bool:
+        return bool(self.masks) or self.boxes is not None
 
     @property
     def all_files(self) -> list[Path]:

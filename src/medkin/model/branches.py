@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from medkin.errors import UserError
+from medkin.features import Radiomics
 from medkin.io.channels import Channels, is_picture
-from medkin.model.parts import build
+from medkin.model.parts import build, find_class
 
 
 def branch_names(specs: list[dict[str, Any]], taken: Iterable[str] = (), grouped: bool = False) -> list[str]:
@@ -19,10 +20,29 @@ def branch_names(specs: list[dict[str, Any]], taken: Iterable[str] = (), grouped
         own = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", spec["class_path"].rpartition(".")[2])
         name = str(spec.get("group") or str(spec["init_args"].get("name") or own).rpartition("/")[2].partition(".")[0])
         name = name.lower().replace("den_ception", "denception")
+        name += f"_{spec['view']}" if "view" in spec and not spec.get("group") else ""
         while name in taken or (name in names and not (grouped and "group" in spec)):
             name += "_"
         names.append(name)
     return names
+
+
+def is_radiomics(spec: dict[str, Any]) -> bool:
+    return issubclass(find_class(spec["class_path"])[1], Radiomics)
+
+
+def descriptor_groups(specs: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], dict[str, list[dict[str, Any]]]]:
+    """The specs that read the prepared picture and its mask, and by branch those that read a view or the original."""
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for name, spec in zip(names := branch_names(specs, grouped=True), specs, strict=True):
+        groups.setdefault(name, []).append(spec)
+    regional = {name: own for name, own in groups.items() if any("view" in s or is_radiomics(s) for s in own)}
+    for name, own in regional.items():
+        if any(is_radiomics(spec) and "view" in spec for spec in own):
+            raise UserError("Radiomics measures each labelled region of the original, and takes no `view`. Leave it out.")
+        if len({(spec.get("view"), is_radiomics(spec)) for spec in own}) > 1:
+            raise UserError(f"The descriptors of the group {name} see different views. Give each view its own group.")
+    return [spec for name, spec in zip(names, specs, strict=True) if name not in regional], regional
 
 
 class Descriptors(nn.Module):
@@ -63,4 +83,7 @@ class Descriptors(nn.Module):
         return torch.cat([part(planes, mask).reshape(len(images), -1) for part in self.parts], 1).float()
 
     def split(self, values: Tensor) -> dict[str, Tensor]:
-        return dict(zip(self.groups, values.split([len(names) for names in self.groups.values()], 1), strict=True))
+        """By group. Pooling gives several values for each column."""
+        widths = [len(names) for names in self.groups.values()]
+        each = values.shape[1] // sum(widths)
+        return dict(zip(self.groups, values.split([each * width for width in widths], 1), strict=True))

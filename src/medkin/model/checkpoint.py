@@ -60,7 +60,7 @@ class Checkpoint:
     def has_fitted_embedding(self) -> bool:
         """Whether the training split shaped the embeddings or their ranking, and not only the head."""
         model, ranking = self.model, self.model.ranking
-        fits = any(hasattr(part, "fit") for part in [model.fusion, *model.descriptors.parts])
+        fits = any(hasattr(part, "fit") for part in [model.fusion, *model.descriptors.parts, *model.regional.modules()])
         shaped = is_trainable(model) or fits or model.fusion.choices() or model.recipe.columns
         return bool(shaped or ranking.blocks or ranking.group_first or not self.split_digest)
 

@@ -25,7 +25,7 @@ def migrate(stored: dict[str, Any], weights: dict[str, Tensor]) -> tuple[dict[st
     recipe["task"] = {"kind": kind, "target": recipe.pop("target"), "classes": recipe.pop("classes")}
     recipe["channels"] = FOUR_CHANNELS if recipe["channels"] == 4 else channel_names(recipe["channels"])
     recipe["ranking"]["blocks"] = []
-    recipe["data"] |= READING
+    recipe["data"] |= READING | {"box": [], "unit": "item"}
     for path in ("root", "table", "cache_dir"):
         del recipe["data"][path]
     # These two were named, and went unused.

@@ -1,18 +1,20 @@
 """From tensors to embeddings and predictions: the branches, the fusion, the heads and the ranking."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from medkin.errors import UserError
+from medkin.imaging.views import REGION, WHOLE
 from medkin.model.agreement import with_agreement
-from medkin.model.branches import Descriptors, branch_names
+from medkin.model.branches import Descriptors, branch_names, descriptor_groups, is_radiomics
+from medkin.model.measurements import Measurements
 from medkin.model.parts import build
 from medkin.model.recipe import Recipe
 from medkin.model.vote import NeighbourVote
@@ -21,6 +23,7 @@ from medkin.networks.eval_mode import eval_mode
 from medkin.networks.fitted import Fitted
 from medkin.networks.fusion import Features, Fusion
 from medkin.networks.padded_pools import run_safely
+from medkin.networks.pooling import STATISTICS, Attention
 from medkin.networks.stage_statistics import StageStatistics
 from medkin.precision import full_float32
 from medkin.retrieval import Ranking
@@ -29,6 +32,18 @@ from medkin.tasks import Task
 COLUMNS, DESCRIPTORS = "columns", "descriptors"
 # A forest or a vote gives probabilities of exactly 0, which calibration reads as this.
 LEAST_VOTE = 1e-3
+
+
+class Views(NamedTuple):
+    """What the trained backbones see of a batch of B units.
+
+    Attributes:
+        images: The N items under each view's name, as (N, C, size, size) or as several such parts in turn.
+        weights: (B, N): each item's weight in its unit, and 0 in the others. Without them each item is a unit.
+    """
+
+    images: Mapping[str, Tensor | Iterable[Tensor]]
+    weights: Tensor | None = None
 
 
 def is_trainable(module: nn.Module) -> bool:
@@ -42,6 +57,10 @@ class Model(Fitted):
 
     Attributes:
         widths: Each branch's number of features, in the order that they join.
+        descriptors: Those that read the prepared picture, within any mask.
+        regional: The handcrafted branches that read a view, or measure the original.
+        views: What each backbone, and each of those that reads a view, sees.
+        attention: Pools each trained backbone's features over a case or patient. Other branches have statistics.
         width: The length of an embedding.
         head: The network's own linear head. Only a model with something to learn by gradient has one.
         classifier: The head that is fitted after the network, if any. It is the final one once `finished`.
@@ -59,19 +78,32 @@ class Model(Fitted):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__("blocks")
         self._recipe, parts, task = recipe, recipe.parts, recipe.task
-        self.descriptors = Descriptors(parts["descriptors"], parts["region"], recipe.channels)
-        self.widths = {name: len(names) for name, names in self.descriptors.groups.items()}
-        if recipe.columns:
-            self.widths[COLUMNS] = len(recipe.column_names)
+        plain, regional = descriptor_groups(parts["descriptors"])
+        self.descriptors = Descriptors(plain, parts["region"], recipe.channels)
+        self.regional: Any = nn.ModuleDict()
+        self.specs, self.views = dict(regional), {}
+        for name, specs in regional.items():
+            if is_radiomics(specs[0]):
+                self.regional[name] = Measurements(specs, recipe.channels, recipe.label_maps)
+            else:
+                self.regional[name], self.views[name] = Descriptors(specs, None, recipe.channels), specs[0]["view"]
+        self.specs[DESCRIPTORS] = [*plain, parts["region"]]
+        self.widths = {name: len(names) for name, names in self.handcrafted_names().items()}
         handcrafted, channels, size = list(self.widths), len(recipe.channels), recipe.options.size
-        self.backbones = nn.ModuleDict()
+        self.backbones, self.attention = nn.ModuleDict(), nn.ModuleDict()
+        each = len(STATISTICS) if recipe.pools else 1
         for name, spec in zip(branch_names(parts["backbones"], handcrafted), parts["backbones"], strict=True):
             self.backbones[name] = backbone = build(spec, in_channels=channels, size=size)
-            self.widths[name] = getattr(backbone, "width", None) or measure_width(backbone, channels, size)
+            width = getattr(backbone, "width", None) or measure_width(backbone, channels, size)
+            self.specs[name], self.views[name] = [spec], spec.get("view", WHOLE)
+            self.widths[name] = width * (1 if is_trainable(backbone) else each)
+            if recipe.pools and is_trainable(backbone):
+                self.attention[name] = Attention(width)
         if not self.widths:
             raise UserError("The model has no branch. Give it --model.backbones or --model.descriptors.")
 
-        stages = {name: one.stages for name, one in self.backbones.items() if isinstance(one, StageStatistics)}
+        layered = {name: one for name, one in self.backbones.items() if isinstance(one, StageStatistics)}
+        stages = {name: [each * width for width in one.stages] for name, one in layered.items()}
         branches = {"handcrafted": handcrafted, "trained": list(self.trained_backbones), "stages": stages}
         self.fusion = build(parts["fusion"], widths=self.widths, link=task.link, predicted=task.outputs, **branches)
         if not isinstance(self.fusion, Fusion):
@@ -110,38 +142,82 @@ class Model(Fitted):
     def trained_backbones(self) -> dict[str, nn.Module]:
         return {name: backbone for name, backbone in self.backbones.items() if is_trainable(backbone)}
 
+    @property
+    def reads_items_alone(self) -> bool:
+        """Whether it needs no other item of the unit, and nothing cut or measured from the original."""
+        return not (self.recipe.pools or self.recipe.label_maps or set(self.views.values()) - {WHOLE})
+
     def with_recipe(self, recipe: Recipe) -> Self:
         """A second model on the same weights, for a recipe that differs only in its ranking or its data options."""
         model = copy(self)
         model._recipe = recipe
         return model
 
+    def handcrafted_names(self) -> dict[str, list[str]]:
+        """The name of each value of each branch that is no backbone, in the order that they join."""
+        names = self.descriptors.groups | {name: part.names for name, part in self.regional.items()}
+        for branch in filter(self.has_statistics, names):
+            names[branch] = [f"{name}_{statistic}" for name in names[branch] for statistic in STATISTICS]
+        return names | ({COLUMNS: self.recipe.column_names} if self.recipe.columns else {})
+
     def extractors(self) -> dict[str, nn.Module]:
         """The parts whose output for an item never changes once they are fitted, and so can be cached."""
         frozen = {name: backbone for name, backbone in self.backbones.items() if not is_trainable(backbone)}
-        return ({DESCRIPTORS: self.descriptors} if self.descriptors.groups else {}) | frozen
+        return ({DESCRIPTORS: self.descriptors} if self.descriptors.groups else {}) | dict(self.regional) | frozen
 
     def extract(self, name: str, images: Tensor, masks: Tensor | None = None) -> Tensor:
-        """The output of one of the `extractors`."""
-        return (self.descriptors(images, masks) if name == DESCRIPTORS else self.backbones[name](images)).float()
+        """The output of one of the `extractors`, from its own view. Of the views, only the region is masked."""
+        if name in self.backbones:
+            return self.backbones[name](images).float()
+        return self.extractors()[name](images, masks if self.views.get(name, REGION) == REGION else None)
 
-    def branches(self, images: Tensor | None, fixed: Features) -> Features:
+    def extracted_width(self, name: str) -> int:
+        """For one item."""
+        if name in self.backbones:
+            return self.widths[name] // (len(STATISTICS) if self.recipe.pools else 1)
+        return len(self.extractors()[name].names)  # type: ignore[arg-type]
+
+    def is_measured(self, name: str) -> bool:
+        """Whether the branch is radiomics, which reads a whole source and not an item."""
+        return name in self.regional and name not in self.views
+
+    def has_statistics(self, name: str) -> bool:
+        """Radiomics and columns already describe a whole case, and a patient has only their mean."""
+        return self.recipe.pools and name != COLUMNS and not self.is_measured(name)
+
+    def each_alone(self, fixed: Features) -> Features:
+        """The extractors' outputs and columns as pooling would give them, were each item a unit by itself."""
+        return {n: x.repeat_interleave(len(STATISTICS), 1) if self.has_statistics(n) else x for n, x in fixed.items()}
+
+    def branches(self, images: Tensor | Views | None, fixed: Features) -> Features:
         """Each branch's features, from the extractors' outputs and columns in `fixed` and, if given, the images."""
         features = dict(fixed)
         if self.descriptors.groups:
             features |= self.descriptors.split(features.pop(DESCRIPTORS))
         if images is None:
             return features
-        mirror = not self.training and bool(self.averages_mirror)
-        return features | self.deep_features(images, self.trained_backbones, mirror)
+        views = Views({WHOLE: images}) if isinstance(images, Tensor) else images
+        deep = self.trained_features(views)
+        if views.weights is not None:
+            deep = {name: self.attention[name](x, views.weights) @ x.float() for name, x in deep.items()}
+        return features | deep
+
+    def trained_features(self, views: Views) -> Features:
+        """Of each item."""
+        mirror, features = not self.training and bool(self.averages_mirror), {}
+        for name, backbone in self.trained_backbones.items():
+            images = views.images[self.views[name]]
+            parts = [images] if isinstance(images, Tensor) else images
+            features[name] = torch.cat([self.deep_features(part, {name: backbone}, mirror)[name] for part in parts])
+        return features
 
     def deep_features(self, images: Tensor, backbones: dict[str, nn.Module] | nn.ModuleDict, mirror: bool) -> Features:
         features = {}
         for name, backbone in backbones.items():
             averaged = mirror and is_trainable(backbone)
-            # One pass for both views halves an ONNX graph. Grad-CAM reads the pictures' own maps, so they go first.
-            views = torch.cat([images, images.flip(3)]) if averaged else images
-            pooled = run_safely(backbone, views.contiguous(memory_format=torch.channels_last))
+            # One pass for both sides halves an ONNX graph. Grad-CAM reads the pictures' own maps, so they go first.
+            sides = torch.cat([images, images.flip(3)]) if averaged else images
+            pooled = run_safely(backbone, sides.contiguous(memory_format=torch.channels_last))
             features[name] = pooled.unflatten(0, (2, -1)).mean(0) if averaged else pooled
         return features
 
@@ -149,16 +225,19 @@ class Model(Fitted):
         """The embeddings (B, D) of `images`, (B, C, size, size) in [0, 1]. `fixed` is as for `join`."""
         return self.embeddings(self.join(images, fixed))
 
-    def join(self, images: Tensor | None, fixed: Features | None = None) -> Tensor:
+    def join(self, images: Tensor | Views | None, fixed: Features | None = None) -> Tensor:
         """The fusion's output.
 
         `fixed` has the extractors' outputs, if they are at hand, and any columns. Then only trained backbones need the
         images.
         """
         if fixed is None:
-            if images is None or self.recipe.masked or self.recipe.columns:
-                raise UserError("This model also reads masks or a table's columns. Give `embed` paths and a table.")
-            fixed = {name: self.extract(name, images) for name in self.extractors()}
+            if not isinstance(images, Tensor) or self.recipe.masked or self.recipe.columns or self.recipe.label_maps:
+                raise UserError(
+                    "This model also reads masks, a table's columns or the original files. Give `embed` paths and any "
+                    "table."
+                )
+            fixed = self.each_alone({name: self.extract(name, images) for name in self.extractors()})
         return self.fusion(self.branches(images, fixed))
 
     def logits(self, joined: Tensor) -> Tensor:
@@ -212,7 +291,7 @@ class Model(Fitted):
 
     def feature_names(self) -> list[str]:
         """The names of the embedding's values, where it is the branches side by side."""
-        names = self.descriptors.names + self.recipe.column_names
+        names = [name for own in self.handcrafted_names().values() for name in own]
         names += [f"{name}_{i}" for name in self.backbones for i in range(self.widths[name])]
         side_by_side = len(names) == self.fusion.width and not is_trainable(self.fusion)
         return names if side_by_side else [f"embedding_{i}" for i in range(self.fusion.width)]

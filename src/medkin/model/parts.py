@@ -9,10 +9,11 @@ from typing import Any
 from torch import nn
 
 from medkin.errors import UserError, nearest
+from medkin.imaging.views import VIEWS, WHOLE
 
-# A part's class, alone or as {class_path, init_args, group}. medkin's own classes need no module.
+# A part's class, alone or as {class_path, init_args, group, view}. medkin's own classes need no module.
 Spec = str | dict
-SPEC_KEYS = ("class_path", "init_args", "group")
+SPEC_KEYS = ("class_path", "init_args", "group", "view")
 PART_MODULES = ("medkin.features", "medkin.networks", "medkin.imaging.regions")
 OWN_MODULES = (*PART_MODULES, "medkin.training")
 CLASS_KEYS = ("class_path", "backbones", "descriptors", "colour_descriptors", "region", "fusion", "classifier")
@@ -73,6 +74,8 @@ def as_dict(spec: Spec) -> dict[str, Any]:
 def complete(spec: Spec) -> dict[str, Any]:
     """The spec with its full path and every default written out, so that it builds the same part in any release."""
     spec = as_dict(spec)
+    if spec.get("view", WHOLE) not in VIEWS:
+        raise UserError(f"There is no view {spec['view']}. Choose from {', '.join(VIEWS)}.")
     given = spec["init_args"]
     class_path, found = find_class(spec["class_path"])
     parameters = inspect.signature(found).parameters

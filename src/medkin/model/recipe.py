@@ -1,13 +1,14 @@
 """The plain values that rebuild a model."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from medkin.io.channels import Channels
 from medkin.io.source import Hounsfield, Intensity, PlaneName
 from medkin.retrieval import Ranking
 from medkin.tasks import Task
 
+Unit = Literal["item", "case", "patient"]
 # The data options that change every prepared picture.
 PREPROCESSING = ("size", "intensity", "window", "plane", "reader_version", "denoise", "bias_correction")
 
@@ -36,8 +37,9 @@ class Recipe:
         agreement: The weight of the predicted probabilities in the embedding, or 0 to leave them out.
         data: The data options, less those that name files.
         per_case: Whether volumes are scored as wholes.
-        masked: Whether the descriptors read the user's masks.
+        masked: Whether any branch reads the user's masks or boxes.
         columns: How the table's input columns become numbers.
+        label_maps: For radiomics, what the training items have: `labels`, `dimensions`, `shared_map` and `in_mm`.
     """
 
     parts: dict[str, Any]
@@ -50,6 +52,15 @@ class Recipe:
     per_case: bool = False
     masked: bool = False
     columns: dict[str, Any] = field(default_factory=dict)
+    label_maps: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def unit(self) -> Unit:
+        return self.data["unit"]
+
+    @property
+    def pools(self) -> bool:
+        return self.unit != "item"
 
     @property
     def options(self) -> Preprocessing:

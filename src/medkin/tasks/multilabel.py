@@ -157,6 +157,10 @@ class MultiLabel(Classification):
             [None if pd.isna(label) else merge(label, other) for label, other in pairs], labels.index, object
         )
 
+    def merged(self, labels: list[str]) -> str:
+        present, unknown = (set().union(*side) for side in zip(*map(split_labels, labels), strict=True))
+        return join_labels(present, unknown - present)
+
     def without_negatives(self, items: pd.DataFrame) -> list[str]:
         prevalence = self.encode(items).nanmean(0)
         return [name for name, share in zip(self.classes, prevalence, strict=True) if share == 1]

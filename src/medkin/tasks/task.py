@@ -117,6 +117,10 @@ class Task(ABC):
         """The labels, with what they say of these classes taken from `others`, where a class can be told apart."""
         return labels
 
+    def merged(self, labels: list[Any]) -> Any:
+        """The truth about a case or patient whose items have these different ones. None where they conflict."""
+        return None
+
     def without_negatives(self, items: pd.DataFrame) -> list[str]:
         """The classes that cannot be learned or scored, as these items are never known to lack them."""
         return []

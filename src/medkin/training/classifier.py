@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from medkin.console import listing
 from medkin.errors import UserError
-from medkin.inference.inputs import Batch, unpack
+from medkin.inference.inputs import Batch, training_shape, unpack
 from medkin.io.channels import RGB
 from medkin.model.model import is_trainable
 from medkin.model.parts import Spec
@@ -111,7 +111,7 @@ class Classifier(RunModule):
 
     def prepare_epochs(self, data: DataModule) -> None:
         """Build the loss and augmentation that the config names, and refuse those that do not suit the data."""
-        model, training = self.model, data.items("train")
+        model, training = self.model, data.units("train")
         if unknown := [name for name in data.task.classes if name not in model.task.classes]:
             raise UserError(
                 f"This model has no class {listing(unknown)}. Make a new one, with this one's checkpoint as `weights`."
@@ -133,10 +133,11 @@ class Classifier(RunModule):
                 raise UserError("This model has nothing to train, which DDP refuses. Give the Trainer devices=1.")
             trainer.limit_train_batches = trainer.num_sanity_val_steps = 0
         self.prepare_epochs(data)
-        batch = batch_per_device(len(training), data.options.batch_size, processes)
-        self.optimisation.scale = math.sqrt(max(1, batch * processes / data.options.batch_size))
+        batch_size, bag = training_shape(training, data.options)
+        batch = batch_per_device(len(self.targets), batch_size, processes)
+        self.optimisation.scale = math.sqrt(max(1, batch * processes / batch_size))
         self.flips = bool(model.trained_backbones) and choose_flips(self.flip, training, model.recipe)
-        synchronise_batch_norm(trainer, model, needed=processes > 1 and batch < SYNCHRONISE_BELOW)
+        synchronise_batch_norm(trainer, model, needed=processes > 1 and batch * bag < SYNCHRONISE_BELOW)
 
     def configure_optimizers(self) -> Any:
         return self.optimisation.configure(self.model, self.trainer) if is_trainable(self.model) else None
@@ -161,13 +162,18 @@ class Classifier(RunModule):
         self.side = growing_side(self.data.options.side, self.start_size, done)
         self.optimisation.follow_cycle(trainer.optimizers[0], done)
 
-    def training_step(self, batch: Batch) -> Tensor:
-        images, fixed = unpack(batch, self.device)
-        if images is not None and "augmentation" in self.custom:
+    def augmented(self, images: Any) -> Tensor:
+        if "augmentation" in self.custom:
             images = self.custom["augmentation"](images)
-        if images is not None and (self.strength or self.flips or self.start_size < 1):
+        if self.strength or self.flips or self.start_size < 1:
             images = augment(images, self.strength, self.flips, self.side, self.model.recipe.channels == RGB)
-        loss = self.loss(self.model.join(images, fixed), self.targets[batch["rows"]])
+        return images
+
+    def training_step(self, batch: Batch) -> Tensor:
+        views, fixed = unpack(batch, self.device)
+        if views:
+            views = views._replace(images={view: self.augmented(images) for view, images in views.images.items()})
+        loss = self.loss(self.model.join(views, fixed), self.targets[batch["rows"]])
         self.log("train/loss", loss, prog_bar=True, on_step=False, on_epoch=True, batch_size=len(batch["rows"]))
         return loss
 
@@ -180,10 +186,10 @@ class Classifier(RunModule):
             return self.model.head.loss(logits, targets, self.custom.get("loss")) + self.contrastive * contrastive
 
     def on_validation_start(self) -> None:
-        self.held_out = HeldOut(self.model, self.data.items("val"))
+        self.held_out = HeldOut(self.model, self.data.units("val"))
 
     def on_test_start(self) -> None:
-        self.held_out = HeldOut(self.model, self.data.items("test"))
+        self.held_out = HeldOut(self.model, self.data.units("test"))
 
     def validation_step(self, batch: Batch) -> dict[str, Any]:
         return self.held_out.step(batch)

@@ -16,10 +16,11 @@ from medkin.data.options import DataOptions
 from medkin.data.run_items import RunItems
 from medkin.data.splits import SPLITS, assign_splits
 from medkin.data.tables.unused import OnDoubt
+from medkin.data.units import units_of
 from medkin.devices import CPU
 from medkin.distributed import on_first_process
 from medkin.errors import UserError
-from medkin.inference.inputs import Inputs
+from medkin.inference.inputs import Inputs, training_shape
 from medkin.model.model import Model
 from medkin.tasks import Task
 from medkin.tasks.task import NONE
@@ -27,7 +28,7 @@ from medkin.training.samplers import EvaluationBatches, TrainingBatches
 
 DATASET_OPTIONS = (
     *("task", "size", "intensity", "bit_depth", "denoise", "bias_correction"),
-    *("val_share", "test_share", "split_seed", "batch_size", "num_workers", "balance", "cache_dir"),
+    *("val_share", "test_share", "split_seed", "batch_size", "num_workers", "balance", "cache_dir", "unit"),
 )
 
 
@@ -48,7 +49,7 @@ class DataModule(L.LightningDataModule):
         self.datasets: dict[str, Dataset] = {}
         self.inherited: pd.DataFrame | None = None
         self.on_doubt: OnDoubt = "refuse"
-        self.announced = False
+        self.announced, self.needs_validation = False, True
         self.cached_inputs: dict[tuple[Model, str], Inputs] = {}
 
     @classmethod
@@ -104,6 +105,10 @@ class DataModule(L.LightningDataModule):
         items = self.catalogue.items
         return items[items["split"] == split].reset_index(drop=True)
 
+    def units(self, split: str) -> pd.DataFrame:
+        """The items, or a row for each case or patient if those are the unit."""
+        return units_of(self.items(split), self.options.unit)
+
     def inputs(self, model: Model, split: str) -> Inputs:
         if (model, split) not in self.cached_inputs:
             self.cached_inputs[model, split] = Inputs(model, self.items(split), self.options)
@@ -120,7 +125,7 @@ class DataModule(L.LightningDataModule):
 
     def require_held_out(self) -> None:
         """Refuse data on which no honest score could be had."""
-        if len(self.items("val")):
+        if len(self.items("val")) or not self.needs_validation:
             return
         items = self.catalogue.items
         patients = items["patient"].unique()
@@ -141,6 +146,7 @@ class DataModule(L.LightningDataModule):
         task, splits = self.task, {split: self.items(split) for split in SPLITS}
         target = f"{task.target}, {task.describe()}" if task.outputs else "none, as no item has a label"
         unit = ", scored per case" if self.catalogue.per_case else ""
+        unit = unit if self.options.unit == "item" else f", pooled by {self.options.unit}"
         sizes = [f"{name} {len(items):,} ({items['patient'].nunique():,} patients)" for name, items in splits.items()]
         lines = [f"Task: {target}{unit}. Items: {', '.join(sizes)}."]
         classes = {name: set(task.memberships(items)) - {NONE} for name, items in splits.items()}
@@ -166,26 +172,27 @@ class DataModule(L.LightningDataModule):
 
     def balanced_strata(self) -> np.ndarray | None:
         """The training items' strata, as codes, if training draws them equally often."""
-        items, asked = self.items("train"), self.options.balance
+        items, asked = self.units("train"), self.options.balance
         codes, names = pd.factorize(self.task.strata(items))
         return codes if len(names) > 1 and (self.task.needs_balancing(items) if asked is None else asked) else None
 
-    def loader(self, split: str, sampler: Sampler) -> DataLoader:
+    def loader(self, split: str, sampler: Sampler, bag: int = 0) -> DataLoader:
         assert self.trainer
-        inputs = self.inputs(cast(Model, self.trainer.lightning_module.model), split)
+        inputs = self.inputs(cast(Model, self.trainer.lightning_module.model), split).with_bag(bag)
         workers, cuda = self.options.num_workers, self.trainer.strategy.root_device.type == "cuda"
         options = {"num_workers": workers, "persistent_workers": workers > 0, "pin_memory": cuda}
         return DataLoader(cast(Dataset, inputs), None, sampler=sampler, collate_fn=dict, **options)  # type: ignore[arg-type]
 
     def train_dataloader(self) -> DataLoader:
-        count, strata = len(self.items("train")), self.balanced_strata()
+        count, strata = len(self.units("train")), self.balanced_strata()
+        batch_size, bag = training_shape(self.items("train"), self.options)
         seed = on_first_process(torch.initial_seed)  # The processes share one shuffle, even if none was seeded.
-        return self.loader("train", TrainingBatches(count, self.options.batch_size, seed, strata))
+        return self.loader("train", TrainingBatches(count, batch_size, seed, strata), bag)
 
     def val_dataloader(self) -> DataLoader:
-        return self.loader("val", EvaluationBatches(len(self.items("val")), self.options.batch_size))
+        return self.loader("val", EvaluationBatches(len(self.units("val")), self.options.batch_size))
 
     def test_dataloader(self) -> DataLoader:
-        if not (count := len(self.items("test"))):
+        if not (count := len(self.units("test"))):
             raise UserError("This data has no test items. Give a test Dataset, or a `test_share`.")
         return self.loader("test", EvaluationBatches(count, self.options.batch_size))

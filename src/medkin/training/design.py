@@ -24,10 +24,8 @@ from medkin.model.recipe import Recipe
 from medkin.retrieval import Ranking
 from medkin.tasks import Task
 from medkin.training.datamodule import DataModule
+from medkin.training.regions import label_maps, reads_regions, region_notes
 from medkin.training.warm_start import EarlierRun
-
-# A mask gives the label away when it is this much more often empty in one class than in another.
-TELLING_GAP = 0.5
 
 
 @dataclass(frozen=True)
@@ -86,14 +84,6 @@ class Design:
             )
         items, channels = items.assign(label=task.strata(items)), shared_channels(items)
         parts = self.parts(channels)
-        masked = bool(parts["descriptors"] and items["has_region"].notna().any())
-        if masked:
-            refuse_telling_masks(items)
-        elif not parts["descriptors"] and (data.options.mask_pattern or data.options.mask_column):
-            raise UserError(
-                "Only descriptors read masks, and this model has none. Give --model.descriptors, or leave out "
-                f"--data.{'mask_pattern' if data.options.mask_pattern else 'mask_column'}."
-            )
         return Recipe(
             parts=parts,
             ranking=Ranking(self.measure, group_first=self.group_first and bool(task.classes)),
@@ -103,7 +93,8 @@ class Design:
             channels=channels,
             task=task,
             per_case=catalogue.per_case,
-            masked=masked,
+            masked=reads_regions(parts, items, data.options),
+            label_maps=label_maps(parts, items, catalogue.options),
             columns=fit_columns(items),
         )
 
@@ -119,7 +110,7 @@ class Design:
                 "class folders or --data.table, or use denception_descriptors.yaml, which needs none."
                 f"{data.catalogue.noted()}"
             )
-        say(*mask_notes(model.recipe, data.catalogue.items))
+        say(*region_notes(model.recipe, data.catalogue.items))
         copied = earlier.copy_weights(model) if earlier else {}
         if earlier and strict and not copied:
             raise UserError(
@@ -160,21 +151,3 @@ def is_checkpoint(file: Any) -> bool:
     with suppress(Exception):  # Any other kind of file fails in its own way.
         return KEY in torch.load(file, map_location="cpu", weights_only=True)
     return False
-
-
-def refuse_telling_masks(items: pd.DataFrame) -> None:
-    empty = (items["has_region"] != True).groupby(items["label"]).mean()  # noqa: E712
-    if len(empty) and empty.max() - empty.min() >= TELLING_GAP:
-        raise UserError(
-            f"The mask is empty or absent for {empty.max():.0%} of {empty.idxmax()} and {empty.min():.0%} of "
-            f"{empty.idxmin()}, so it gives the label away. Use masks drawn without the label, or none."
-        )
-
-
-def mask_notes(recipe: Recipe, items: pd.DataFrame) -> list[str]:
-    if not recipe.masked:
-        return ["Only descriptors read masks, so the table's go unused."] if items["has_region"].notna().any() else []
-    notes = ["The data's masks take the place of the model's own region."] if recipe.parts["region"] else []
-    if len(empty := items["id"][items["has_region"].eq(False)]):
-        notes.append(f"{len(empty):,} items have an empty mask, and so nothing to describe: {listing(empty, 3)}.")
-    return notes

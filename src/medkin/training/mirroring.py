@@ -15,7 +15,7 @@ from medkin.data.cache.prepare import to_float
 from medkin.features import HOG
 from medkin.imaging.grey import to_grey
 from medkin.imaging.resize import resize
-from medkin.inference.inputs import batches
+from medkin.inference.extracted import batches
 from medkin.io.channels import Channels
 from medkin.model.recipe import Recipe
 

@@ -100,7 +100,7 @@ class RunModule(L.LightningModule):
         self.build(data)
         self.model.to(device)
         if not self.started:
-            fit_before(self.model, data.items("train"), data.options)
+            fit_before(self.model, data)
             self.started = True
 
     def finish(self, data: DataModule, best: Path | None = None) -> None:
@@ -128,7 +128,7 @@ class RunModule(L.LightningModule):
         refuse_backward_monitors(trainer)
         data.device = trainer.strategy.root_device
         if hasattr(self, "model"):  # Where the data's options leave it open, files are read as they were in training.
-            unset = (name for name in READING if getattr(data.options, name) == getattr(DataOptions(), name))
+            unset = (name for name in (*READING, "unit") if getattr(data.options, name) == getattr(DataOptions(), name))
             data.options = replace(data.options, **{name: self.model.recipe.data[name] for name in unset})
             data.follow_size(self.model)
         if self.earlier:

@@ -7,7 +7,7 @@ import numpy as np
 from torch.utils.data import DistributedSampler
 
 from medkin.distributed import rank, world_size
-from medkin.inference.inputs import batches
+from medkin.inference.extracted import batches
 
 # Batches shrink, on many devices or little data, so that an epoch still has this many steps.
 FEWEST_STEPS = 6

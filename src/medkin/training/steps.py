@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -9,42 +10,53 @@ from torch import Tensor
 from medkin.console import say
 from medkin.data.cache.pictures import Pictures
 from medkin.data.cache.prepare import to_float
-from medkin.data.options import DataOptions
+from medkin.data.originals import view_of
 from medkin.evaluation.queries import sample_rows
 from medkin.evaluation.scores import score_model
 from medkin.evaluation.sides import embedded, patient_codes
+from medkin.imaging.views import WHOLE
 from medkin.inference.infer import fuse, in_chunks, join_items, outputs_of, over_batches
 from medkin.inference.inputs import Inputs
 from medkin.inference.outputs import Outputs
+from medkin.model.branches import Descriptors
 from medkin.model.model import Model
 from medkin.model.parts import asked_by
 from medkin.model.vote import NeighbourVote
 from medkin.networks.calibration import Prior
 from medkin.retrieval import fit_blocks
+from medkin.training.datamodule import DataModule
 
 # Palettes, scalers and the vote settle before these many items, and their cost then stops growing.
 PICTURES_TO_FIT, ITEMS_TO_FIT = 256, 20_000
+# Pooling gives a unit three values for each of an item's.
+UNITS_TO_FIT = 8_000
 
 
-def fit_before(model: Model, items: pd.DataFrame, options: DataOptions) -> None:
-    """Fit the descriptors, then the fusion, on the training items."""
-    targets = model.task.encode(items).to(model.device)
+def fit_before(model: Model, data: DataModule) -> None:
+    """Fit the descriptors, then the fusion, on the training split."""
     if model.head:
-        model.head.fit(targets)
-    for part in model.descriptors.parts:
-        if hasattr(part, "fit"):
-            rows = sample_rows(len(items), PICTURES_TO_FIT)
-            images = to_float(Pictures(items, options.side, model.recipe.channels).images(rows).to(model.device))
-            planes = model.descriptors.planes(images)
-            part.fit(planes, targets[rows].repeat_interleave(len(planes) // len(images), 0))
+        model.head.fit(model.task.encode(data.units("train")).to(model.device))
+    for name, extractor in model.extractors().items():
+        if isinstance(extractor, Descriptors) and (parts := [one for one in extractor.parts if hasattr(one, "fit")]):
+            items, options, view = data.items("train"), data.options, model.views.get(name, WHOLE)
+            items = items.iloc[sample_rows(len(items), PICTURES_TO_FIT)]
+            items = items if view == WHOLE else view_of(items, view, options, model.device)
+            images = Pictures(items, options.side, model.recipe.channels).images(np.arange(len(items)))
+            planes = extractor.planes(to_float(images.to(model.device)))
+            for part in parts:
+                part.fit(planes, model.task.encode(items).to(model.device).repeat_interleave(len(planes) // len(items), 0))
     if hasattr(model.fusion, "fit"):
-        rows = sample_rows(len(items), ITEMS_TO_FIT)
-        fixed = {name: values.to(model.device) for name, values in Inputs(model, items, options).fixed(rows).items()}
-        patients = patient_codes(items.iloc[rows]).to(model.device)
-        offered = {"wanted": model.task.perfect_predictions(targets[rows]), "patients": patients}
-        model.fusion.fit(model.branches(None, fixed), targets[rows], **asked_by(model.fusion.fit, offered))
-        if model.fusion.predicts and len(rows) < len(items):
-            say(f"The linear heads learn from a sample of {len(rows):,} of the {len(items):,} training items.")
+        fit_fusion(model, data.inputs(model, "train"))
+
+
+def fit_fusion(model: Model, training: Inputs) -> None:
+    rows = sample_rows(len(training), UNITS_TO_FIT if training.has_statistics else ITEMS_TO_FIT)
+    targets, patients = model.task.encode(training.units)[rows].to(model.device), patient_codes(training.units.iloc[rows])
+    fixed = {name: values.to(model.device) for name, values in training.fixed(rows).items()}
+    offered = {"wanted": model.task.perfect_predictions(targets), "patients": patients.to(model.device)}
+    model.fusion.fit(model.branches(None, fixed), targets, **asked_by(model.fusion.fit, offered))
+    if model.fusion.predicts and len(rows) < len(training):
+        say(f"The linear heads learn from a sample of {len(rows):,} of the {len(training):,} training {model.recipe.unit}s.")
 
 
 def fit_heads(model: Model, items: pd.DataFrame, embeddings: Tensor) -> None:
@@ -66,7 +78,7 @@ def fit_after(model: Model, training: Inputs, validation: Inputs | None, equal_c
     model.finished.fill_(True)
     model.calibration.forget()
     tried = choose_setting(model, training, validation)
-    calibrate(model, training.items, validation, equal_classes)
+    calibrate(model, training.units, validation, equal_classes)
     return tried
 
 
@@ -79,10 +91,10 @@ def calibrate(model: Model, training: pd.DataFrame, validation: Inputs | None, e
     # A linear head is calibrated already, on more items than validation has.
     if validation is not None and heads != ["linear"]:
         logits = in_chunks(model, partial(model.final_logits, heads=heads), join_items(model, validation))
-        wanted = task.perfect_predictions(task.encode(validation.items))
+        wanted = task.perfect_predictions(task.encode(validation.units))
         # Forests, SVMs and a network on uneven classes learn from them equally. Other heads know the prevalence.
         balanced = task.link.probabilities and (task.link.joint or equal_classes or heads == ["classifier"])
-        calibration.fit(logits, wanted, usual, patient_codes(validation.items), Prior(prevalence=float(balanced)))
+        calibration.fit(logits, wanted, usual, patient_codes(validation.units), Prior(prevalence=float(balanced)))
     if equal_classes and task.link.probabilities and (calibration.is_fitted or heads == ["linear"]):
         calibration.shift(-usual.to(model.device))
 
@@ -93,7 +105,7 @@ def choose_setting(model: Model, training: Inputs, validation: Inputs | None) ->
     choices = model.fusion.choices() if model.task.outputs else {}
     if not choices or validation is None:
         if has_heads:
-            fit_heads(model, training.items, join_items(model, training))
+            fit_heads(model, training.units, join_items(model, training))
         return {}
 
     # The branches run once; only the fusion and the heads run again for each setting.
@@ -103,8 +115,8 @@ def choose_setting(model: Model, training: Inputs, validation: Inputs | None) ->
     def adopt(name: str) -> float:
         model.fusion.choice.copy_(choices[name])
         if learned:
-            fit_heads(model, training.items, fuse(model, learned))
-        outputs = outputs_of(model, validation.items, fuse(model, held_out))
+            fit_heads(model, training.units, fuse(model, learned))
+        outputs = outputs_of(model, validation.units, fuse(model, held_out))
         return model.task.selection_score(score_model(model, outputs, final=False))
 
     tried = {name: adopt(name) for name in choices}

@@ -110,6 +110,8 @@ class EarlierRun(NamedTuple):
                 unused.remove(match)
         same_branches = len(pairs) == len(model.backbones) and branches(model) == branches(earlier)
         if same_branches and same_shape(model.fusion, earlier.fusion):
+            if model.attention and same_shape(model.attention, earlier.attention):
+                pairs["the attention"] = model.attention, earlier.attention
             if is_trainable(model.fusion):
                 pairs["the fusion"] = model.fusion, earlier.fusion
             if model.head and earlier.head and model.task == earlier.task:
@@ -124,7 +126,7 @@ class EarlierRun(NamedTuple):
 
 
 def branches(model: Model) -> tuple[object, ...]:
-    return list(model.widths.items()), model.descriptors.names, model.recipe.column_names
+    return list(model.widths.items()), model.handcrafted_names()
 
 
 def same_shape(part: nn.Module, other: nn.Module) -> bool:

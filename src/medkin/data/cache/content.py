@@ -38,7 +38,7 @@ def file_hash(path: Path) -> str:
 
 def stamp(source: Source) -> str:
     """Changes whenever one of the source's files does."""
-    marks: list[object] = [source.kind, source.layout, source.channels, source.member]
+    marks: list[object] = [source.kind, source.layout, source.channels, source.member, source.boxes]
     for path in files_of(source):
         try:
             status = path.stat()
@@ -54,6 +54,7 @@ def content(source: Source, hashed: Callable[[Path], str] = file_hash) -> str:
     case = source.id if source.layout else None
     marks: list[object] = [source.kind, source.layout, source.channels, source.member, case]
     marks += [[len(files) for files in source.files], bool(source.segmentation), len(source.masks)]
+    marks += [] if source.boxes is None else [source.boxes]  # Indexes hold the keys of sources with masks.
     return digest([*marks, *map(hashed, files_of(source))])
 
 

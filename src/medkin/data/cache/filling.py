@@ -27,6 +27,7 @@ from medkin.user import cache_folder, digest
 
 # From a source, with its channels named, and its prepared planes to what is kept in memory of each of its items.
 Keep = Callable[[Source, np.ndarray], Sequence[Any]]
+NO_BOX = (np.nan,) * 4
 
 
 class Filled(NamedTuple):
@@ -53,7 +54,7 @@ def planes_in(source: Source) -> int:
 
         with suppress(Exception):  # Decoding names a broken file.
             slices = nibabel.load(first[0]).shape[2]  # type: ignore[attr-defined]
-    return slices * (max(1, len(source.channels)) + bool(source.masks))
+    return slices * (max(1, len(source.channels)) + source.is_masked)
 
 
 def item_table(sources: Sequence[Source], filled: Sequence[Filled | None], last: Sequence[str]) -> pd.DataFrame:
@@ -64,14 +65,15 @@ def item_table(sources: Sequence[Source], filled: Sequence[Filled | None], last:
             facts = json.loads(one.facts)
             path, channels = path_text(source.path), tuple(facts["channels"])
             file = (*facts["file"], tuple(facts["spacing"]) if facts["spacing"] else None)
-            per_item = [facts[name] for name in ("slice", "source_label", "has_region", "frame")]
+            per_item = [facts[name] for name in ("slice", "source_label", "has_region", "frame", "box")]
             for n, pixels in enumerate(facts["pixels"]):
-                number, label, has_region, frame = (own[n] if own else None for own in per_item)
+                number, label, has_region, frame, box = (own[n] if own else None for own in per_item)
                 name = item_id(source, number)
                 # Blank pictures are alike without being copies of each other.
                 digests = (pixels, facts["sketch"][n], frame) if pixels else (digest(name)[:24], None, None)
-                origin = (name, i, source.id, path, number, label, has_region)
-                yield (*origin, *digests, channels, *file, *one.place(n, len(channels)))
+                origin = (name, i, source.id, path, number, n, label, has_region)
+                extent = (facts["weight"][n], *(box or NO_BOX))
+                yield (*origin, *digests, channels, *file, *extent, *one.place(n, len(channels)))
 
     return pd.DataFrame(rows(), columns=[*READ, *last]).astype({"slice": "Int64"})
 
@@ -122,7 +124,7 @@ class Reader:
                 # Of several copies of one broken file, the fill tries only one.
                 if entry is None and source.id not in self.unreadable and self._prepare(rules, i):
                     self.unreadable[source.id] = f"{source.path} changed while it was read. Run the command again."
-                yield in_cache(entry, key, self.options.side, bool(source.masks)) if entry else None
+                yield in_cache(entry, key, self.options.side, source.is_masked) if entry else None
 
         return self._read(fill, list(CACHED))
 

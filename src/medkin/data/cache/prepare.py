@@ -11,6 +11,7 @@ from medkin.data.audit.sketch import sketch
 from medkin.data.cache.scales import Scale
 from medkin.data.options import DataOptions
 from medkin.imaging.resize import resize, resize_mask
+from medkin.imaging.views import bounding_box
 from medkin.io.channels import channel_names
 from medkin.io.decode import decode
 from medkin.io.source import Decoded, Rules, Source
@@ -18,6 +19,8 @@ from medkin.model.recipe import PREPROCESSING
 
 # 16 bits hold every 8-bit value exactly, as 65535 is 255 × 257.
 WHITE = 65535
+# What is darker than this share of a volume's range is background.
+LEAST_TISSUE = 0.1
 # A source's items as uint16 (S, C, size, size), a mask being one more channel, and plain facts about them.
 Prepared = tuple[np.ndarray, dict[str, Any]]
 
@@ -56,18 +59,32 @@ def enhance(pixels: Tensor, options: DataOptions, device: torch.device) -> Tenso
     return pixels
 
 
+def slice_weights(planes: Tensor, mask: Tensor | None) -> list[float]:
+    """Each slice's area of region or, with none, of tissue, as a share of the largest."""
+    if len(planes) == 1:
+        return [1.0]
+    if mask is None or not mask.any():
+        grey = planes[..., ::2, ::2].amax(1)
+        mask = grey >= torch.lerp(grey.min(), grey.max(), LEAST_TISSUE)
+    areas = mask.flatten(1).sum(1)
+    return (areas / areas.max()).tolist()
+
+
 def prepare(source: Source, options: DataOptions, rules: Rules, device: torch.device) -> Prepared:
     return prepare_decoded(decode(source, rules), options, device)
 
 
 def prepare_decoded(decoded: Decoded, options: DataOptions, device: torch.device) -> Prepared:
     planes = enhance(resize(decoded.pixels, options.side), options, device)
-    has_region = None
+    weights, has_region, boxes = slice_weights(planes, decoded.mask), None, None
+    _, channels, height, width = decoded.pixels.shape
     if decoded.mask is not None:
+        boxes = [box and np.divide(box, (width, height) * 2).tolist() for box in map(bounding_box, decoded.mask)]
         region = resize_mask(decoded.mask, options.side)
         planes, has_region = torch.cat([planes, region], 1), region.flatten(1).any(1).tolist()
-    _, channels, height, width = decoded.pixels.shape
     facts = {
+        "weight": weights,
+        "box": boxes,
         "slice": decoded.slices,
         "source_label": decoded.labels,
         "has_region": has_region,

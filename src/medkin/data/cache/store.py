@@ -23,7 +23,7 @@ from medkin.errors import UserError
 from medkin.user import digest
 
 # Raise this when decoding or a descriptor changes its numbers, so that nothing stale is read.
-CACHE_VERSION = 4
+CACHE_VERSION = 5
 LOCKS = 256
 # A shard of this age has reached the disk, so a power cut can no longer leave it full of zeros.
 ON_DISK_SECONDS = 60

@@ -11,7 +11,8 @@ from medkin.data.layouts.folders import split_of
 from medkin.data.options import DataOptions
 from medkin.data.patients import patient_notes, patients_by_pattern
 from medkin.data.splits import EXCLUDED
-from medkin.data.tables.cells import BadCell, is_missing, numeric_cells, read_number, spelling, usual_spellings
+from medkin.data.tables.boxes import with_table_boxes
+from medkin.data.tables.cells import BadCell, is_missing, numeric_cells, read_number, short_number, spelling, usual_spellings
 from medkin.data.tables.column import Address, Column, Values, read_values
 from medkin.data.tables.masks import refuse_segmentation_masks, with_table_masks
 from medkin.data.tables.patient_columns import TablePatients
@@ -46,6 +47,7 @@ class Annotations:
             label map that matches nothing is passed over.
         on_doubt: What becomes of the folders' labels where a table may hold the true ones. By default `strict`
             refuses them, and otherwise they are kept.
+        fold_column: The tables' column of folds, if those are wanted.
 
     Attributes:
         sources: The given sources, in order, with the masks that the tables name.
@@ -55,12 +57,12 @@ class Annotations:
     """
 
     def __init__(
-        self, options: DataOptions, sources: list[Source], strict: bool = True, on_doubt: OnDoubt | None = None
+        self, options: DataOptions, sources: list[Source], strict: bool = True, on_doubt: OnDoubt | None = None, fold_column: str | None = None
     ) -> None:
         self._options, self._strict, self.sources = options, strict, sources
         self._notes: list[str] = []
         self._file_patients = self._patients_without_tables()
-        self._tables = TableSet(options, sources, self._file_patients, strict)
+        self._tables = TableSet(options, sources, self._file_patients, strict, fold_column)
         self.unmatched = self._tables.unmatched
         self._notes += self._tables.notes
         reader = TargetReader(options, self._tables, self._notes, self._report_missing)
@@ -77,6 +79,9 @@ class Annotations:
         self._inputs = {name: self._input(name) for name in options.columns}
         mask_columns = self._columns("mask_column", options.mask_column or "mask")
         self.sources, self._mask_sources = with_table_masks(sources, mask_columns, options.root)
+        if options.box:
+            self.sources = with_table_boxes(self.sources, self._box_columns())
+        self._folds = self._read_folds(fold_column) if fold_column else None
         if strict and self._target.from_segmentation:  # A checkpoint's own target is checked where it meets the data.
             refuse_segmentation_masks(self.sources, self._target.task, options)
         self._columns("id_column", options.id_column or "")
@@ -116,6 +121,7 @@ class Annotations:
             value=truth.astype(float) if task.column == "value" else np.nan,
             patient=look_up(self._patients, self._file_patients),
             split=splits.where(splits != EXCLUDED, None),
+            **({} if self._folds is None else {"fold": look_up(self._folds)}),
             **{COLUMN_PREFIX + name: look_up(values) for name, values in self._inputs.items()},
         )
         sliced = any(number is not None for _, number in addresses)
@@ -165,6 +171,18 @@ class Annotations:
         if not columns and getattr(self._options, option):
             self._report_missing(self._tables.not_found(option, names[0]))
         return columns
+
+    def _read_folds(self, name: str) -> Values:
+        if not (columns := self._tables.columns(name)):
+            raise UserError(self._tables.not_found("fold_column", name).replace("data.fold_column", "fold_column"))
+        return read_values(columns, lambda cell, _: None if is_missing(cell) else spelling(short_number(cell)))
+
+    def _box_columns(self) -> list[list[Column]]:
+        named = [self._columns("box", name) for name in self._options.box]
+        by_table = [[c for some in named for c in some if c.joined is joined] for joined in self._tables.joined]
+        if any(0 < len(columns) < len(named) for columns in by_table):
+            raise UserError(f"--data.box: one table must have all of {listing(self._options.box)}. Check their names.")
+        return [columns for columns in by_table if columns]
 
     def _input(self, name: str) -> Values:
         if usual_header(name) in map(usual_header, self._options.targets or [self._target.task.target]):

@@ -30,8 +30,9 @@ class TableSet:
         notes: How each table joined.
     """
 
-    def __init__(self, options: DataOptions, sources: list[Source], patients: list[str | None], strict: bool) -> None:
+    def __init__(self, options: DataOptions, sources: list[Source], patients: list[str | None], strict: bool, fold_column: str | None = None) -> None:
         self._options, self._sources = options, sources
+        self._measurements = [*options.box, *filter(None, [fold_column])]
         self.patient_headers = [options.patient_column] if options.patient_column else list(USUAL)
         self.joined: list[Joined] = []
         self.unmatched: dict[str, int] = {}
@@ -41,7 +42,7 @@ class TableSet:
             return
         keys = Keys(sources, patients)
         named = [options.id_column, options.patient_column, options.split_column, options.mask_column, *options.columns]
-        claimed = [name for name in named if name]
+        claimed = [name for name in (*named, *self._measurements) if name]
         files = {file: [with_header(table, keys, claimed) for table in sheets] for file, sheets in files.items()}
         tables = [table for sheets in files.values() for table in sheets]
         if strict and options.id_column and all(table.find(options.id_column) is None for table in tables):
@@ -130,7 +131,7 @@ class TableSet:
         names = [name for name in (*(options.targets or ["label"]), *options.columns) if not is_identifier(name)]
         if len(options.targets) > 1:  # Columns of 0 and 1, even where one is called Thyroid.
             names += options.targets
-        roles = [options.split_column or "split", options.mask_column or "mask"]
+        roles = [options.split_column or "split", options.mask_column or "mask", *self._measurements]
         return roles + [header for name in names for header in (name, *header_aliases(name))]
 
     def _is_other_edition(self, table: Table) -> bool:
