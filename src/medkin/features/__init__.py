@@ -10,6 +10,7 @@ from medkin.features.lbp import LBP
 from medkin.features.mksift import MKSIFT
 from medkin.features.peaks import Peaks
 from medkin.features.pulse_nmi import PulseNMI
+from medkin.features.radiomics import Radiomics
 from medkin.features.region_shape import RegionShape
 from medkin.features.ridges import frangi, meijering, sato
 from medkin.features.tamura import Tamura
@@ -26,6 +27,7 @@ __all__ = [
     "HSVHistogram",
     "Peaks",
     "PulseNMI",
+    "Radiomics",
     "RegionShape",
     "Tamura",
     "TextureVesselness",

@@ -75,11 +75,16 @@ class GLCM(Descriptor):
 
 
 def _count(planes: Tensor, size: int, offsets: list[tuple[int, int]], mask: Tensor | None) -> Tensor:
-    """Planes (P, H, W) → counts (offsets, |i − j|, P, min(i, j)) of `size` levels, up to the widest gap that occurs."""
+    """`count_pairs` for planes in [0, 1]."""
     if loops := compiled_loops(planes):
         return loops.count_pairs(planes, size, offsets, mask)
-    row = len(planes) * size
-    levels = quantise(planes, size).to(torch.int16 if size * row < 2**15 else torch.int32)
+    return count_pairs(quantise(planes, size), size, offsets, mask)
+
+
+def count_pairs(levels: Tensor, size: int, offsets: list[tuple[int, int]], mask: Tensor | None) -> Tensor:
+    """Levels (P, H, W) below `size` → counts (offsets, |i − j|, P, min(i, j)), up to the widest gap that occurs."""
+    row = len(levels) * size
+    levels = levels.to(torch.int16 if size * row < 2**15 else torch.int32, copy=True)
     # A start of its own for each plane passes through the minimum, and leaves the gap alone.
     levels += torch.arange(0, row, size, dtype=levels.dtype, device=levels.device)[:, None, None]
     by_offset = []

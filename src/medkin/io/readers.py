@@ -69,8 +69,13 @@ def _read_mask(path: Path, shape: tuple[int, ...], grid: Volume | None, version:
 def _inside(stored: Stored, format: str, shape: tuple[int, ...], grid: Volume | None) -> np.ndarray:
     shown = to_unit(replace(stored, white=stored.white or 1), "viewer").max(-1, keepdims=True)
     mask = shown > (shown.max() / 2 if format == "jpeg" else 0)  # JPEG rings around each edge.
-    if stored.affine is not None:
-        volume = Volume(mask, stored.affine).turned(grid.axes if grid else PLANES["axial"])
+    return on_grid(mask, stored.affine, shape, grid)
+
+
+def on_grid(mask: np.ndarray, affine: np.ndarray | None, shape: tuple[int, ...], grid: Volume | None) -> np.ndarray:
+    """A mask (S, H, W, 1), turned as its image is. It must have the image's shape and, if any, grid."""
+    if affine is not None:
+        volume = Volume(mask, affine).turned(grid.axes if grid else PLANES["axial"])
         mask = volume.values
         if grid:
             volume.check_grid(grid, "its image")
