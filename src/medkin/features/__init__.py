@@ -11,6 +11,7 @@ from medkin.features.mksift import MKSIFT
 from medkin.features.peaks import Peaks
 from medkin.features.place import Place
 from medkin.features.pulse_nmi import PulseNMI
+from medkin.features.radiomics import Radiomics
 from medkin.features.region_shape import RegionShape
 from medkin.features.ridges import frangi, meijering, sato
 from medkin.features.tamura import Tamura
@@ -28,6 +29,7 @@ __all__ = [
     "Peaks",
     "Place",
     "PulseNMI",
+    "Radiomics",
     "RegionShape",
     "Tamura",
     "TextureVesselness",
