@@ -14,7 +14,13 @@ from medkin.cli.usage import COMMANDS, FLAGS, SETTINGS_HELP
 from medkin.commands import BESIDE_MODEL, SECTIONS, TEXT_LISTS
 from medkin.errors import UserError, nearest
 
-LIST_OPTIONS = TEXT_LISTS | {"model.descriptors", "model.backbones", "model.depths", "model.augmentation"}
+LIST_OPTIONS = TEXT_LISTS | {
+    "model.descriptors",
+    "model.backbones",
+    "model.colour_backbones",
+    "model.depths",
+    "model.augmentation",
+}
 USUAL = ("--data.root", "--data.table", "--trainer.max_epochs", "--trainer.devices", "--model.lr")
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # As in malloc.h.
 

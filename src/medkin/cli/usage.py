@@ -44,8 +44,8 @@ COMMANDS = {
         module="scoring",
     ),
     "crossval": Command(
-        "Cross-validate by patient, and measure what the descriptors add.",
-        ("config!", "output!", "folds", "ablate"),
+        "Cross-validate by patient, and measure what each branch adds.",
+        ("config!", "output!", "folds", "fold_column", "gallery", "ablate"),
         "--config instant.yaml --data.root scans --output folds",
         "a new folder for the runs, predictions and scores, or one that a killed crossval left",
     ),
@@ -63,7 +63,7 @@ COMMANDS = {
     ),
     "search": Command(
         "Find the nearest items to a file, a case or a folder of them.",
-        ("index!", "query!", "k", "measure", "by", "expand", "table", "output", "sheet", "gradcam", "plugins"),
+        ("index!", "query!", "box", "k", "measure", "by", "expand", "table", "output", "sheet", "gradcam", "plugins"),
         "--index index --query scan.png --sheet hits.png",
         "a CSV or Parquet file for the hits",
         settings=False,
@@ -76,8 +76,8 @@ COMMANDS = {
         settings=False,
     ),
     "describe": Command(
-        "Write handcrafted features, one row an item.",
-        ("features!", "output!", "region"),
+        "Write handcrafted features, one row an item, a case or a lesion.",
+        ("features!", "output!", "region", "per"),
         "--data.root scans --features glcm lbp --output features.csv",
         "a CSV or Parquet file",
     ),
@@ -92,14 +92,17 @@ COMMANDS = {
 
 # Keyed by flag, or by command and flag where one command reads it in its own way.
 FLAGS: dict[str, dict[str, Any]] = {
-    "ablate": {"type": bool, "help": "also run the backbones alone and the descriptors alone (true)"},
+    "ablate": {"type": bool, "help": "also score the model without each branch (true)"},
     "append": {"type": bool, "help": "add to an index, and correct its labels and paths (false)"},
     "overwrite": {"type": bool, "help": "replace an index, dropping items that the data lacks (false)"},
     "by": {"choices": ("item", "patient"), "help": "what to rank (item)"},
     "ckpt_path": {"metavar": "CKPT", "help": "a best.ckpt or last.ckpt"},
     "config": {"metavar": "NAME", "help": "a YAML file here, or one of medkin's own, such as instant.yaml"},
     "expand": {"type": int, "metavar": "N", "help": "search again with the mean of the query and its first N hits (0)"},
-    "features": {"nargs": "+", "metavar": "NAME", "help": "glcm, lbp, hog, tamura, vesselness, mksift and so on"},
+    "features": {"nargs": "+", "metavar": "NAME", "help": "radiomics, glcm, lbp, hog, vesselness and so on"},
+    "fold_column": {"metavar": "NAME", "help": "the table's column of folds, in place of medkin's own"},
+    "box": {"nargs": 4, "type": float, "metavar": ("X", "Y", "W", "H"), "help": "the query's region, in its pixels"},
+    "per": {"choices": ("case", "lesion"), "help": "what a row of radiomics is (case)"},
     "folds": {"type": int, "metavar": "N", "help": "how many folds (5)"},
     "gallery": {"choices": ("rest", "train"), "help": "what each item queries: the rest of its split, or train (rest)"},
     "predict gradcam": {"metavar": "DIR", "help": "write a Grad-CAM picture of each item in this folder"},
@@ -121,7 +124,7 @@ FLAGS: dict[str, dict[str, Any]] = {
 SETTINGS_HELP = """settings, over those of the checkpoint and the config:
   --data.root DIR       class folders, any tree of images or volumes, or multi-sequence MRI cases
   --data.table FILE ..  CSV or Excel files of labels, patients, splits or masks
-  --data.NAME VALUE     target, classes, patient_pattern, include, window, plane, modalities, size and more
+  --data.NAME VALUE     target, classes, unit, box, patient_pattern, include, window, modalities, size and more
   --model.NAME VALUE    lr, epochs, descriptors, classifier, optimizer, loss, augmentation, weights and more
   --trainer.NAME VALUE  any argument of Lightning's Trainer, such as max_epochs or devices
   --seed_everything N   fixes the training's random draws

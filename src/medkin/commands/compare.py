@@ -70,7 +70,11 @@ def page_section(index: Index, name: str, everything: bool) -> Section:
 def protocol_notes(indexes: list[Index], everything: bool) -> list[str]:
     first = indexes[0]
     items = first.items[first.items[first.task.column].notna() & (everything | held_out(first.items))]
-    count, unit = (items["case"].nunique(), "cases") if first.header["per_case"] else (len(items), "items")
+    count, unit = (
+        (items["case"].nunique(), "cases")
+        if first.header["per_case"]
+        else (len(items), first.header.get("unit", "item") + "s")
+    )
     notes = []
     if count and first.task.relevance(items) is not None:
         which = f"{count:,} {'labelled' if everything else 'held-out'} {unit}"

@@ -1,7 +1,10 @@
-"""`crossval`: patient-grouped folds, and what the descriptors add."""
+"""`crossval`: patient-grouped folds, and what each branch adds."""
 
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,24 +12,30 @@ import pandas as pd
 import torch
 
 from medkin.atomic import discard_drafts, locked, write_text
+from medkin.commands.ablation import restacked, variants_of
 from medkin.commands.config import find_config
 from medkin.commands.predict import prediction_table
 from medkin.commands.processes import trainer_options
 from medkin.commands.restore import kept_settings
 from medkin.commands.run import make_module, train, training_device
-from medkin.commands.scoring import caveats
+from medkin.commands.scoring import caveats, require_gallery
 from medkin.commands.settings import Options, Settings, as_pairs, gather_options, make_settings
-from medkin.console import is_first_process, say
+from medkin.console import is_first_process, listing, say
 from medkin.data.catalogue import Catalogue, read_catalogue
 from medkin.data.record import shareable
-from medkin.data.splits import make_folds
+from medkin.data.run_items import digest_of_split
+from medkin.data.splits import EXCLUDED, make_folds, splits_of_folds
+from medkin.data.units import units_of
 from medkin.distributed import on_first_process
 from medkin.errors import UserError
 from medkin.evaluation.folds import RETRIEVAL, OutOfFold
+from medkin.evaluation.scores import MAX_MAP_PAIRS
 from medkin.inference.infer import infer
+from medkin.inference.inputs import Inputs
 from medkin.inference.outputs import Outputs
 from medkin.inference.predictor import Predictor
 from medkin.model.checkpoint import Checkpoint, read_checkpoint
+from medkin.model.model import Model, is_trainable
 from medkin.model.parts import modules_named
 from medkin.reports.summary import Caveats, caveat_lines, figure, interval, plain_table, write_json
 from medkin.spreadsheet import write_table
@@ -40,22 +49,25 @@ from medkin.user import digest
 
 # Holds a digest of the settings and the data until the last fold is done.
 UNFINISHED = ".unfinished"
-# Each variant's changes to the model's design.
-VARIANTS: dict[str, dict[str, Any]] = {
-    "both": {},
-    "backbone": {"descriptors": [], "colour_descriptors": []},
-    "descriptors": {"backbones": []},
-}
+USUAL_FOLDS, MOST_FOLDS = 5, 100
 
 
 def say_variants(scores: dict[str, Scores], task: Task) -> None:
-    table = plain_table("model", "score", "value", "95% interval", "chance")
-    for variant, values in scores.items():
-        for name in filter(values.__contains__, (*task.reported, *RETRIEVAL)):
-            chance = values.get(f"chance/{name}")
-            table.add_row(variant, name, figure(values[name]), interval(values, name), figure(chance))
+    """The whole model's scores, then the main ones of each variant, with what the whole model gains over it."""
+    main, *others = (name for name in scores if " - " not in name)
+    table = plain_table("score", "value", "95% interval", "chance")
+    for name in filter((values := scores[main]).__contains__, (*task.reported, *RETRIEVAL)):
+        table.add_row(name, figure(values[name]), interval(values, name), figure(values.get(f"chance/{name}")))
     say(table)
-    if gain := scores.get("both - backbone"):
+    if not others:
+        return
+    table = plain_table("variant", "score", "value", "the whole model's less that", "95% paired interval")
+    for variant in others:
+        gain = scores[f"{main} - {variant}"]
+        for name in filter(gain.__contains__, (task.reported[0], *RETRIEVAL)):
+            table.add_row(variant, name, figure(scores[variant][name]), figure(gain[name]), interval(gain, name))
+    say("", table)
+    if gain := scores.get("both - backbone", {}):
         name = task.reported[0]
         low, high = sorted(gain[name + end] * (-1 if task.lower_is_better else 1) for end in ("_low", "_high"))
         verdict = "help" if low > 0 else "do harm" if high < 0 else "make no clear difference"
@@ -74,23 +86,55 @@ def require_free(folder: Path, job: str | None = None) -> None:
         raise UserError(f"{folder} is not empty, and a run is never overwritten. Choose a new folder for --output.")
 
 
-def job_digest(settings: Settings, items: pd.DataFrame, folds: int, ablate: bool) -> str:
+def job_digest(settings: Settings, items: pd.DataFrame, *choices: object) -> str:
     """Of all that the folds' results rest on."""
     data = shareable(settings.data) | {"num_workers": None}
-    described = items.filter(regex="^(id|key|label|value|patient|column:.*)$").to_csv()
-    return digest(kept_settings(settings), data, described, folds, ablate)
+    described = items.filter(regex="^(id|key|label|value|patient|fold|column:.*)$").to_csv()
+    return digest(kept_settings(settings), data, described, *choices)
+
+
+def given_folds(items: pd.DataFrame, task: Task, folds: int | None, settings: Settings) -> list[pd.Series]:
+    """Each fold's splits, from the items' own `fold`."""
+    if len(absent := items["id"][items["fold"].isna()]):
+        raise UserError(
+            f"--fold_column gives no fold to {len(absent):,} labelled items ({listing(absent, 3)}). Fill it in."
+        )
+    names = sorted(items["fold"].unique(), key=lambda name: (len(name), name))
+    if not 2 <= len(names) <= MOST_FOLDS or folds not in (None, len(names)):
+        raise UserError(
+            f"--fold_column names {len(names):,} folds ({listing(names)}). Give a column of 2 to {MOST_FOLDS}, and "
+            "leave out --folds."
+        )
+    unit = settings.options.unit if settings.options.unit != "item" else "case"
+    if len(parted := (counts := items.groupby(unit)["fold"].nunique()).index[counts > 1]):
+        raise UserError(f"--fold_column puts the {unit} {parted[0]} in several folds. Give all its items one.")
+    splits = splits_of_folds(items, task, items["fold"], names, settings.options)
+    if len(leaking := items["id"][pd.concat(splits, axis=1).eq(EXCLUDED).any(axis=1)]):
+        say(
+            f"Left out of training wherever their picture or patient is also in the test's fold: {len(leaking):,} "
+            f"items ({listing(leaking, 3)})."
+        )
+    return splits
 
 
 def run_fold(
-    settings: Settings, changes: dict[str, Any], catalogue: Catalogue, folder: Path, device: torch.device
-) -> tuple[Checkpoint, Outputs]:
-    """A fold's model and its outputs for the test items, going on from wherever a killed run stopped."""
+    settings: Settings,
+    without: frozenset[str],
+    catalogue: Catalogue,
+    place: Callable[[Model], Path],
+    device: torch.device,
+) -> tuple[Checkpoint, DataModule]:
+    """A fold's model, going on from wherever a killed run stopped. `place` gives its folder."""
     module, data = make_module(settings), DataModule(**settings.data)
-    module.design = replace(module.design, **changes)
-    if "descriptors" in changes:  # Without descriptors, nothing reads the masks.
-        data.options = replace(data.options, mask_pattern=None, mask_column=None)
-        catalogue = replace(catalogue, items=catalogue.items.assign(has_region=None))
+    module.design = replace(module.design, without=without)
     data.catalogue = catalogue
+    module.build(data)
+    model, folder = module.model, place(module.model)
+    if model.final_heads() == ["linear"] and not (model.classifier or is_trainable(model)):
+        # Linear heads choose and calibrate out of fold, so validation items would only go to waste.
+        data.catalogue = replace(catalogue, items=catalogue.items.replace({"split": {"val": "train"}}))
+        data.needs_validation = False
+        module.checkpoint.split_digest = module.checkpoint.split_digest and digest_of_split(data.catalogue.items)
     data.require_held_out()
     plugins = modules_named(settings.model)
     has_best, has_last = on_first_process(lambda: [(folder / name).exists() for name in (BEST, LAST)])
@@ -98,24 +142,42 @@ def run_fold(
     if checkpoint and checkpoint.model.finished:
         say("It is already done.")
         checkpoint.model.to(device)
-    else:
-        if has_last:
-            module.adopt(read_checkpoint(folder / LAST, plugins, Predictor))
-        on_first_process(lambda: discard_drafts(folder))
-        train(module, data, settings, folder.absolute, folder / LAST if has_last else None)
-        checkpoint = module.checkpoint
-    return checkpoint, infer(checkpoint.model, data.inputs(checkpoint.model, "test"))
+        return checkpoint, data
+    if has_last:
+        module.adopt(read_checkpoint(folder / LAST, plugins, Predictor))
+    on_first_process(lambda: discard_drafts(folder))
+    train(module, data, settings, folder.absolute, folder / LAST if has_last else None)
+    return module.checkpoint, data
+
+
+def add_fold(result: OutOfFold, model: Model, inputs: list[Inputs]) -> None:
+    """`inputs` are the test's, and then any gallery's."""
+    test, *gallery = (infer(model, some) for some in inputs)
+    test, *gallery = (outputs.by_case() if model.recipe.per_case else outputs for outputs in (test, *gallery))
+    result.add(test, model.task, model.ranking, *gallery)
 
 
 def crossval(
-    config: str | Path, output: str | Path, options: Options | None = None, folds: int = 5, ablate: bool = True
+    config: str | Path,
+    output: str | Path,
+    options: Options | None = None,
+    folds: int | None = None,
+    ablate: bool = True,
+    fold_column: str | None = None,
+    gallery: str = "rest",
 ) -> dict[str, Any]:
     """Out-of-fold scores over every labelled item, whatever split the data names.
 
-    With `ablate`, a model that has backbones and descriptors is also run with each alone, on the same folds.
     The same command resumes one that was killed.
+
+    Args:
+        folds: How many to make. By default 5.
+        ablate: Also score the model without each branch, and with its backbones or its descriptors alone.
+        fold_column: The table's column of folds, which then hold in place of medkin's own.
+        gallery: What each item queries: the `rest` of its fold, or with `train` the other folds.
     """
     folder, options = Path(output).expanduser(), as_pairs(options)
+    require_gallery(gallery)
     if is_first_process():
         require_free(folder)
     settings = make_settings(gather_options(config, options), Settings(name=find_config(config).stem), needs_model=True)
@@ -123,24 +185,29 @@ def crossval(
     design = make_module(settings).design
     if (earlier := design.earlier_run()) and not settings.options.size:
         settings = settings.with_size(earlier.checkpoint.model.recipe.options.size)
-    catalogue = read_catalogue(settings.options, device=training_device(settings))
+    catalogue = read_catalogue(settings.options, device=training_device(settings), fold_column=fold_column)
     settings = settings.with_size(catalogue.options.size)
     items = catalogue.items[catalogue.items[catalogue.task.column].notna()]
     if items.empty:
         raise UserError(
             f"Cross-validation needs labels. Give them by class folders or --data.table.{catalogue.noted()}"
         )
-    splits, task = make_folds(items, catalogue.task, folds, settings.options), catalogue.task.for_items(items)
     say(*catalogue.notes)
+    task = catalogue.task.for_items(items)
+    if fold_column:
+        splits = given_folds(items, catalogue.task, folds, settings)
+    else:
+        splits = make_folds(items, catalogue.task, USUAL_FOLDS if folds is None else folds, settings.options)
     if earlier and (seen := earlier.has_seen(items, catalogue.options).count()):
         raise UserError(
             f"{earlier.path} has seen {seen:,} of these items or their patients, so out-of-fold scores would flatter. "
             "Leave out --model.weights, or those items."
         )
-    variants = VARIANTS if ablate and design.backbones and design.descriptors else {"model": {}}
-
-    results = {variant: OutOfFold(task) for variant in variants}
-    device, job = launch(make_trainer(trainer_options(settings))), job_digest(settings, items, folds, ablate)
+    count = len(units_of(items, "case" if catalogue.per_case else settings.options.unit))
+    pairs = count**2 / len(splits) * (1 if gallery == "train" else 1 / len(splits))
+    results: dict[str, OutOfFold] = defaultdict(lambda: OutOfFold(task, with_map=pairs <= MAX_MAP_PAIRS))
+    device = launch(make_trainer(trainer_options(settings)))
+    job = job_digest(settings, items, len(splits), ablate, gallery)
     with ExitStack() as stack:
 
         def claim() -> None:
@@ -151,14 +218,30 @@ def crossval(
             write_text(job, folder / UNFINISHED)
 
         on_first_process(claim)
+        variants: dict[str, frozenset[str]] = {}
+
+        def place(fold: int, name: str | None, model: Model) -> Path:
+            """The first model that is built tells which variants there are."""
+            if not variants:
+                variants.update(variants_of(model) if ablate else {"model": frozenset()})
+            return folder / (name or next(iter(variants))) / f"fold_{fold}"
+
         for fold, split in enumerate(splits):
-            for variant, changes in variants.items():
-                say(f"Fold {fold + 1} of {folds}: {variant}")
-                of_fold = replace(catalogue, items=items.assign(split=split))
-                checkpoint, outputs = run_fold(settings, changes, of_fold, folder / variant / f"fold_{fold}", device)
-                outputs = outputs.by_case() if catalogue.per_case else outputs
-                results[variant].add(outputs, checkpoint.model.task, checkpoint.model.ranking)
-        return report_folds(results, folds, caveats(checkpoint, catalogue, items), task, folder)
+            of_fold = replace(catalogue, items=items.assign(split=split))
+            searched = [["test"], ["train", "val"]][: 1 + (gallery == "train")]
+            scored = [of_fold.items[split.isin(names)] for names in searched]
+            say(f"Fold {fold + 1} of {len(splits)}")
+            checkpoint, data = run_fold(settings, frozenset(), of_fold, partial(place, fold, None), device)
+            whole = checkpoint.model
+            inputs = [Inputs(whole, some, data.options) for some in scored]
+            for name, without in variants.items():
+                if model := restacked(whole, without, data) if without else whole:
+                    add_fold(results[name], model, inputs)
+                else:
+                    say(f"Fold {fold + 1} of {len(splits)}: {name}")
+                    model = run_fold(settings, without, of_fold, partial(place, fold, name), device)[0].model
+                    add_fold(results[name], model, [Inputs(model, some, data.options) for some in scored])
+        return report_folds(results, len(splits), caveats(checkpoint, catalogue, items), task, folder)
 
 
 def report_folds(results: dict[str, OutOfFold], folds: int, facts: Caveats, task: Task, folder: Path) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from medkin.index.changes import find_changes, require_all_kept
 from medkin.index.files import is_index, require_room, settle
 from medkin.index.index import Index, read_items
 from medkin.index.origin import index_record, signed_origin
+from medkin.index.unit_changes import find_unit_changes, unit_contents
 from medkin.index.writing import other_inputs, write_index
 from medkin.inference.infer import infer
 from medkin.inference.inputs import Inputs
@@ -89,10 +90,15 @@ def fill_index(folder: Path, restored: Restored, catalogue: Catalogue, old: Exis
     checkpoint = restored.checkpoint.with_recipe(data=shareable(asdict(data)))
     model = checkpoint.model
     items, kept, corrected = catalogue.items.assign(inputs=other_inputs(catalogue.items, model.recipe)), None, 0
-    if old:
+    unit = model.recipe.unit
+    if old and model.recipe.pools:
+        kept, corrected, items = find_unit_changes(old.items, items, unit, bool(data.tables), old.tabled)
+    elif old:
         root = Path(data.root or "phantoms")
         kept, corrected, items = find_changes(old.items, items, model.task, root, bool(data.tables), old.tabled)
     outputs = None if items.empty else infer(model, Inputs(model, items, data))
+    if outputs and model.recipe.pools:
+        outputs.items = outputs.items.assign(**unit_contents(items, unit))
     before = old.header if old else {}
     about = {
         "synthetic": catalogue.synthetic or checkpoint.synthetic or before.get("synthetic", False),
@@ -102,7 +108,9 @@ def fill_index(folder: Path, restored: Restored, catalogue: Catalogue, old: Exis
     }
     if outputs or corrected:
         on_first_process(lambda: write_index(folder, checkpoint, outputs, about, kept))
-    return f"Embedded {len(items):,} items" + (f", and corrected {corrected:,}" if corrected else "")
+    return f"Embedded {len(outputs.items) if outputs else 0:,} {unit}s" + (
+        f", and corrected {corrected:,}" if corrected else ""
+    )
 
 
 def export(

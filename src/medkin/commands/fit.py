@@ -138,7 +138,7 @@ def report_validation(module: Classifier, data: DataModule, trainer: Trainer, fo
 
     say(f"\n{data.summary()[0]}")
     if scores:
-        say_scores("Validation", model.task, scores, facts)
+        say_scores("Validation", model.recipe, scores, facts)
         say("The model was chosen on these items, so report the test's scores.")
     if selection:
         say(f"Chosen on validation: {max(selection, key=lambda name: selection[name])}.")

@@ -16,7 +16,6 @@ from medkin.console import say
 from medkin.devices import CPU, devices_line
 from medkin.errors import UserError
 from medkin.imaging.resize import resize
-from medkin.imaging.views import WHOLE
 from medkin.inference.predictor import load_model
 from medkin.model.model import COLUMNS, Model
 from medkin.model.vote import NeighbourVote

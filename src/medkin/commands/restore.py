@@ -90,8 +90,10 @@ def chosen_ranking(recipe: Recipe, stored: Settings, settings: Settings, origin:
     if settings.model == stored.model:
         return recipe.ranking
     design = model_class(settings.model["class_path"])(**settings.model["init_args"]).design
-    if settings.model["init_args"].get("backbones") == stored.model.get("init_args", {}).get("backbones", ()):
-        design = replace(design, backbones=recipe.parts["backbones"])  # Completing them anew could ask a hub.
+    old, new = stored.model.get("init_args", {}), settings.model["init_args"]
+    if all(new.get(name, []) == old.get(name, []) for name in ("backbones", "colour_backbones")):
+        # Completing them anew could ask a hub.
+        design = replace(design, backbones=recipe.parts["backbones"], colour_backbones=())
     wanted = design.parts(recipe.channels) | {
         "late_fusion": design.late_fusion,
         "agreement": design.agreement_for(recipe.task),

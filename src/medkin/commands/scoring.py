@@ -21,9 +21,9 @@ from medkin.evaluation.scores import score_model
 from medkin.inference.infer import infer
 from medkin.inference.inputs import Inputs
 from medkin.model.checkpoint import Checkpoint
+from medkin.model.recipe import Recipe
 from medkin.output import output_if
 from medkin.reports.summary import Caveats, caveat_lines, score_table, write_json
-from medkin.tasks import Task
 from medkin.tasks.statistics import Scores
 from medkin.tasks.task import NONE
 
@@ -33,10 +33,15 @@ def caveats(checkpoint: Checkpoint, catalogue: Catalogue, items: pd.DataFrame) -
     return {"synthetic": synthetic, "patients_known": bool(items["known_patient"].all())}
 
 
-def say_scores(title: str, task: Task, scores: Scores, facts: Caveats) -> None:
-    say(f"{title} scores on {scores['items']:,} items:")
-    say(score_table(scores, task))
+def say_scores(title: str, recipe: Recipe, scores: Scores, facts: Caveats) -> None:
+    say(f"{title} scores on {scores['items']:,} {recipe.unit}s:")
+    say(score_table(scores, recipe.task))
     say(*caveat_lines(facts))
+
+
+def require_gallery(gallery: str) -> None:
+    if gallery not in ("rest", "train"):
+        raise UserError(f"--gallery cannot be {gallery}. {nearest(gallery, ('rest', 'train'))}")
 
 
 def choose_items(items: pd.DataFrame, run_items: RunItems | None, split: str) -> tuple[pd.DataFrame, str]:
@@ -71,8 +76,7 @@ def score_split(
     """The split's scores. Each item queries the `rest` of it, or with `gallery="train"` the training split."""
     if not ckpt_path:
         raise UserError("Scoring needs trained weights. Give --ckpt_path, the best.ckpt that `fit` wrote.")
-    if gallery not in ("rest", "train"):
-        raise UserError(f"--gallery cannot be {gallery}. {nearest(gallery, ('rest', 'train'))}")
+    require_gallery(gallery)
     checkpoint, _, settings = restored = restore(ckpt_path, config, options, plugins)
     output_file = output_if(output, "scores", [ckpt_path, config, *settings.options.tables])
     model, task = checkpoint.model.to(inference_device(settings)), checkpoint.model.task
@@ -118,7 +122,7 @@ def score_split(
     outputs = infer(model, Inputs(model, chosen, settings.options))
     searched = infer(model, Inputs(model, training, settings.options)) if gallery == "train" else None
     scores, facts = score_model(model, outputs, gallery=searched), caveats(checkpoint, catalogue, chosen)
-    say_scores("Test" if split == "test" else "Validation", task, scores, facts)
+    say_scores("Test" if split == "test" else "Validation", model.recipe, scores, facts)
     results = (
         scores
         | facts

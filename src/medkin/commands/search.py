@@ -1,6 +1,6 @@
 """`search`: the nearest items to a file, a case or a folder of them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -29,12 +29,23 @@ def say_hits(hits: pd.DataFrame, output: object) -> None:
     for group in shown:
         far = " It is far from everything indexed, so its hits may mean little." if group["far"].iloc[0] else ""
         say(f"\nQuery {group['query'].iloc[0]}.{far}")
-        table = plain_table("rank", "id", "label", "score", "percentile", "")
+        pooled = "key_item" in group
+        if pooled:
+            say(f"Of its items, {group['query_key_item'].iloc[0]} counted most.")
+        table = plain_table("rank", "id", "label", "score", "percentile", "", *["counted most"] * pooled)
         table.columns[1].overflow = "fold"
         for hit in group.astype(object).where(group.notna(), "").to_dict("records"):
             mark = "the query" if hit["is_query"] else "same patient" if hit["same_patient"] else ""
             percentile = "" if hit["standing"] == "" else f"{hit['standing']:.0f}%"
-            table.add_row(str(hit["rank"]), hit["id"], hit["label"], f"{hit['score']:.6g}", percentile, mark)
+            table.add_row(
+                str(hit["rank"]),
+                hit["id"],
+                hit["label"],
+                f"{hit['score']:.6g}",
+                percentile,
+                mark,
+                *([hit["key_item"]] if pooled else []),
+            )
         say(table)
     say("\nThe percentile is how good a match is: 90 means closer than 90% of this index's usual top-ten hits.")
     if len(shown) < total:
@@ -53,6 +64,7 @@ def search(
     sheet: str | Path | None = None,
     gradcam: bool = False,
     plugins: Collection[str] = (),
+    box: Sequence[float] | None = None,
 ) -> pd.DataFrame:
     """`Index.search`, printed and, if asked, written as a table and drawn as a sheet."""
     if output:
@@ -65,7 +77,7 @@ def search(
     table_file, sheet_file = output_if(output, "hits", [*paths, table]), output_if(sheet, "sheet of hits", paths)
     opened = Index.open(index, plugins)
     say(devices_line(opened.device))
-    queries, outputs = infer_queries(opened.checkpoint.model, paths, table)
+    queries, outputs = infer_queries(opened.checkpoint.model, paths, table, box)
     outputs = opened.as_indexed(outputs)
     hits = opened.hits(outputs, k, measure, by, expand)
     if table_file:

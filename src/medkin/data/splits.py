@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -133,10 +134,21 @@ def make_folds(items: pd.DataFrame, task: Task, folds: int, options: DataOptions
         fold_of = stratify(groups, memberships, [1 / folds] * folds, positions)
     else:
         fold_of = _folds_of_classes(groups, memberships.reindex(items.index).fillna(""), folds, positions)
-    rest = {"train": 1 - options.val_share, "val": options.val_share}
-    item_folds = groups.map(fold_of)
-    splits = (divide(items[item_folds != fold], task, rest, positions) for fold in range(folds))
-    return [without_leaks(items, split.reindex(items.index, fill_value="test")) for split in splits]
+    return splits_of_folds(items, task, groups.map(fold_of), range(folds), options)
+
+
+def splits_of_folds(
+    items: pd.DataFrame, task: Task, folds: pd.Series, names: Iterable[object], options: DataOptions
+) -> list[pd.Series]:
+    """The same, given each item's fold. A patient or picture that is in the test's fold is left out of the rest."""
+    rest, positions = {"train": 1 - options.val_share, "val": options.val_share}, _positions(items, options.split_seed)
+    splits = []
+    for name in names:
+        split = without_leaks(items, (folds == name).map({True: "test", False: "train"}).astype(object))
+        if (pool := split == "train").any():
+            split[pool] = divide(items[pool], task, rest, positions)
+        splits.append(without_leaks(items, split))
+    return splits
 
 
 def _folds_of_classes(groups: pd.Series, labels: pd.Series, folds: int, positions: dict[str, float]) -> dict[str, int]:

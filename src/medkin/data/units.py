@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from medkin.console import listing
+from medkin.data.items import BOX
 from medkin.errors import UserError
 from medkin.tasks import Task
 
@@ -54,7 +55,7 @@ def units_of(items: pd.DataFrame, unit: str) -> pd.DataFrame:
         whole = items[~items[unit].isin(items[unit][items["copy"].isna()])]
         copies = whole["copy"].astype(str).groupby(whole[unit]).agg(lambda own: "|".join(sorted(set(own))))
         units["copy"] = names.map(copies)
-    return units.assign(id=names)
+    return units.assign(id=names).drop(columns=BOX, errors="ignore")
 
 
 def members_of(items: pd.DataFrame, unit: str) -> list[np.ndarray]:

@@ -6,37 +6,48 @@ from torch import Tensor
 
 from medkin.evaluation.intervals import estimate, over_classes
 from medkin.evaluation.queries import query_bases
-from medkin.evaluation.scores import DEPTH, chance_scores, coverage_scores
+from medkin.evaluation.scores import DEPTH, OVERLAP, chance_scores, coverage_scores, overlap_values
 from medkin.evaluation.sides import embedded, patient_codes
 from medkin.inference.outputs import Outputs, codes
 from medkin.retrieval import Ranking, score_limits, score_queries
 from medkin.tasks import Task
 from medkin.tasks.statistics import Basis, Scores, Statistics, means
 
-RETRIEVAL = (f"precision@{DEPTH}", f"ndcg@{DEPTH}")
+RETRIEVAL = (f"precision@{DEPTH}", f"ndcg@{DEPTH}", "map", OVERLAP)
 
 
 class OutOfFold:
     """One model's outputs for every item, each from the fold that held it out.
 
-    Predictions are pooled over the folds. Different folds' embeddings do not compare, so an item queries its own fold.
+    Predictions are pooled over the folds. Different folds' embeddings do not compare, so an item queries its own fold,
+    or else the other folds as its own fold's model embeds them.
+
+    Args:
+        with_map: Whether to rank the whole gallery, for mAP.
     """
 
-    def __init__(self, task: Task) -> None:
-        self.task = task
+    def __init__(self, task: Task, with_map: bool = True) -> None:
+        self.task, self.with_map, self.mutual = task, with_map, True
         self.folds: list[Outputs] = []
-        # Each query's retrieval scores, with their chance levels and ceilings under those prefixes.
-        self.queries: dict[str, dict[str, Tensor]] = {"": {}, "chance/": {}, "ceiling/": {}}
+        # Each fold's queries' retrieval scores, with their chance levels and ceilings under those prefixes.
+        self.queries: dict[str, list[dict[str, Tensor]]] = {"": [], "chance/": [], "ceiling/": []}
         self.coverages: list[Scores] = []
 
-    def add(self, outputs: Outputs, task: Task, ranking: Ranking) -> None:
+    def add(self, outputs: Outputs, task: Task, ranking: Ranking, gallery: Outputs | None = None) -> None:
         """`task` is the fold's own, which lacks any class that its training split lacked."""
         assert outputs.predictions is not None
-        if (sides := embedded(outputs, outputs, task))[0].labels is not None:
+        sides, self.mutual = embedded(outputs, gallery or outputs, task), gallery is None
+        found = [overlap_values(ranking, outputs, gallery or outputs, sides)]
+        if sides[0].labels is not None:
             self.coverages.append(coverage_scores(ranking, *sides))
-            found = score_queries(ranking, *sides, (DEPTH,)), *score_limits(*sides, (DEPTH,))
-            for kept, values in zip(self.queries.values(), found, strict=True):
-                kept |= {n: torch.cat([kept.get(n, values[n][:0]), values[n]]) for n in RETRIEVAL if n in values}
+            found.append(
+                (
+                    score_queries(ranking, *sides, (DEPTH,), self.with_map),
+                    *score_limits(*sides, (DEPTH,), self.with_map),
+                )
+            )
+        for kept, parts in zip(self.queries.values(), zip(*found, strict=True), strict=True):
+            kept.append({name: part[name] for part in parts for name in RETRIEVAL if name in part})
         predictions = outputs.predictions.new_zeros(len(outputs.items), self.task.outputs)
         predictions[:, codes(task.output_columns, self.task.output_columns)] = outputs.predictions
         self.folds.append(Outputs(outputs.items.assign(fold=len(self.folds)), predictions[:, :0], predictions))
@@ -46,15 +57,24 @@ class OutOfFold:
         items = pd.concat([fold.items for fold in self.folds], ignore_index=True)
         return items, torch.cat([fold.predictions for fold in self.folds if fold.predictions is not None])
 
+    def retrieval(self, prefix: str = "") -> dict[str, Tensor]:
+        """Each query's scores, and NaN in a fold that lacks one."""
+        folds = list(zip(self.queries[prefix], self.folds, strict=True))
+        return {
+            name: torch.cat([own.get(name, torch.full((len(fold.items),), torch.nan)).double() for own, fold in folds])
+            for name in RETRIEVAL
+            if any(name in own for own, _ in folds)
+        }
+
     def statistics(self) -> Statistics:
         items, predictions = self.pooled()
-        head, retrieval = self.task.statistics(predictions, self.task.encode(items)), means(self.queries[""])
+        head, retrieval = self.task.statistics(predictions, self.task.encode(items)), means(self.retrieval())
         return lambda weights: head(weights) | retrieval(weights)
 
     def bases(self) -> dict[str, Basis]:
         items, predictions = self.pooled()
         patients = patient_codes(items)
-        retrieval = query_bases(self.queries[""], self.queries["ceiling/"], patients, mutual=True)
+        retrieval = query_bases(self.retrieval(), self.retrieval("ceiling/"), patients, self.mutual)
         return self.task.bases(predictions, self.task.encode(items), patients) | retrieval
 
     def scores(self) -> Scores:
@@ -64,7 +84,7 @@ class OutOfFold:
         each = statistics(torch.nn.functional.one_hot(torch.tensor(items["fold"].to_numpy())).T.double())
         table = pd.DataFrame({name: over_classes(values).numpy() for name, values in each.items()})
         spread = table.mean().add_prefix("fold_mean/").to_dict() | table.std().add_prefix("fold_std/").to_dict()
-        limits = {prefix + name: v for prefix, kept in self.queries.items() if prefix for name, v in kept.items()}
+        limits = {prefix + name: v for prefix in ("chance/", "ceiling/") for name, v in self.retrieval(prefix).items()}
         chance = chance_scores(self.task, self.task.encode(items)) | estimate(means(limits), patients)
         return (
             estimate(statistics, patients, self.bases())

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from medkin.evaluation.intervals import estimate
+from medkin.evaluation.overlap import boxes_of, overlaps
 from medkin.evaluation.queries import is_sampled, query_bases, sample_queries
 from medkin.evaluation.sides import embedded, patient_codes
 from medkin.inference.outputs import Outputs
@@ -17,7 +18,7 @@ from medkin.tasks import Task
 from medkin.tasks.statistics import Scores, means
 
 DEPTH = 10
-COVERAGE = f"coverage@{DEPTH}"
+COVERAGE, OVERLAP = f"coverage@{DEPTH}", f"overlap@{DEPTH}"
 LOGGED_MEASURES = ("rdbsm", "tanimoto", "cosine")
 # mAP ranks the whole gallery for every query, which past this many pairs takes longer than the rest of a test.
 MAX_MAP_PAIRS = 10**8
@@ -48,6 +49,13 @@ def rankings_beside(ranking: Ranking, measures: Iterable[str]) -> list[Ranking]:
     return list(dict.fromkeys([ranking, *others]))
 
 
+def is_mutual(queries: Embedded, gallery: Embedded) -> bool:
+    """Whether the queries' patients are in the gallery too."""
+    if queries.patients is None or gallery.patients is None:
+        return True
+    return bool(torch.isin(queries.patients.cpu(), gallery.patients.cpu()).any())
+
+
 def retrieval_scores(
     queries: Embedded, gallery: Embedded, rankings: list[Ranking], k: int = DEPTH, final: bool = False
 ) -> Scores:
@@ -72,10 +80,7 @@ def retrieval_scores(
     values = {name: values[f"{rankings[0].name}/{name}"] for name in bare} | values
 
     patients = torch.arange(len(labels)) if queries.patients is None else queries.patients.cpu()
-    bases = None
-    if final:
-        mutual = gallery.patients is None or bool(torch.isin(patients, gallery.patients.cpu()).any())
-        bases = query_bases(values, ceiling, patients, mutual)
+    bases = query_bases(values, ceiling, patients, is_mutual(queries, gallery)) if final else None
     scores = estimate(lambda drawn: means(values)(drawn * weights), patients, bases)
     for prefix, limit in (("chance/", chance), ("ceiling/", ceiling)):
         scores |= {prefix + name: mean.item() for name, mean in means(limit)(weights[None]).items()}
@@ -92,6 +97,17 @@ def coverage_scores(ranking: Ranking, queries: Embedded, gallery: Embedded) -> S
     }
 
 
+def overlap_values(
+    ranking: Ranking, queries: Outputs, gallery: Outputs, sides: tuple[Embedded, Embedded]
+) -> tuple[dict[str, Tensor], ...]:
+    """Each query's `OVERLAP`, its chance level and its ceiling. They are empty where a side has no regions."""
+    asking, found = boxes_of(queries.items), boxes_of(gallery.items)
+    if asking is None or found is None:
+        return {}, {}, {}
+    scores, chance = overlaps(ranking, *sides, asking, found, DEPTH)
+    return {OVERLAP: scores}, {OVERLAP: chance}, {OVERLAP: 0 * scores + 1}
+
+
 def evaluate(
     outputs: Outputs,
     task: Task,
@@ -103,6 +119,12 @@ def evaluate(
     """Every score of some labelled items. Each queries the rest, or `gallery`, if the task makes any hit relevant."""
     scores = {"items": len(outputs.items)} | head_scores(outputs, task, final)
     sides = embedded(outputs, gallery or outputs, task, device)
+    if final:
+        values, chance, ceiling = overlap_values(rankings[0], outputs, gallery or outputs, sides)
+        if values:
+            patients = patient_codes(outputs.items)
+            scores |= estimate(means(values), patients, query_bases(values, ceiling, patients, is_mutual(*sides)))
+            scores[f"chance/{OVERLAP}"] = chance[OVERLAP].nanmean().item()
     if sides[0].labels is None:
         return scores
     scores |= retrieval_scores(*sides, rankings, DEPTH, final)

@@ -1,5 +1,6 @@
 """What a branch sees of an item: the whole picture, its region, or the region with its surroundings."""
 
+import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -13,7 +14,7 @@ SIDES = {REGION: (1.3, 0.0), SURROUNDINGS: (2.0, 3 / 16)}
 def bounding_box(mask: Tensor) -> tuple[int, int, int, int] | None:
     """The left, top, right and bottom edges of a bool (1, H, W) on the CPU, unless it is empty."""
     plane = mask[0].numpy()
-    columns, rows = plane.any(0).nonzero()[0], plane.any(1).nonzero()[0]
+    columns, rows = np.flatnonzero(plane.any(0)), np.flatnonzero(plane.any(1))
     return (int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1) if len(rows) else None
 
 

@@ -123,6 +123,9 @@ def with_free_ids(items: pd.DataFrame, chosen: np.ndarray, indexed: pd.DataFrame
 
 def require_all_kept(indexed: pd.DataFrame, items: pd.DataFrame, folder: Path) -> None:
     """Refuse to replace an index by one that lacks some of its items."""
+    if "members" in indexed:  # A row is a case or patient.
+        members = indexed["members"].explode()
+        indexed = pd.DataFrame(members.tolist()).assign(id=lambda rows: rows["path"])
     present = among(indexed["pixels"], items["pixels"]) | among(indexed["path"], items["path"])
     if not present.all():
         raise UserError(

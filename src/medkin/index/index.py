@@ -1,6 +1,6 @@
 """An index: opening it, and finding a query's nearest items."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -149,6 +149,7 @@ class Index:
         by: str = "item",
         expand: int = 0,
         table: str | None = None,
+        box: Sequence[float] | None = None,
     ) -> pd.DataFrame:
         """The hits of each file, case or folder's items, one row a hit.
 
@@ -158,9 +159,10 @@ class Index:
             measure: Rank by this in place of the model's own ranking.
             by: `patient` ranks patients, by the mean over a query's items of their best score with the patient's.
             expand: Search again with the mean of each query and this many of its hits.
-            table: The queries' table, for a model that reads columns or masks.
+            table: The queries' table, for a model that reads columns, masks or boxes, or that pools patients.
+            box: One file's region: x, y, width and height in its own pixels.
         """
-        queries = infer_queries(self.checkpoint.model, paths, table)[1]
+        queries = infer_queries(self.checkpoint.model, paths, table, box)[1]
         return self.hits(self.as_indexed(queries), k, measure, by, expand)
 
     def as_indexed(self, outputs: Outputs) -> Outputs:
@@ -169,7 +171,7 @@ class Index:
         Alone it would have its own window or range, and not its series'.
         """
         model, items = self.checkpoint.model, outputs.items
-        if model.recipe.masked or model.recipe.columns or items["frame"].isna().all():
+        if model.recipe.masked or model.recipe.columns or not model.reads_items_alone or items["frame"].isna().all():
             return outputs
         indexed = self.items["frame"][among(self.items["frame"], items["frame"])].drop_duplicates()
         rows = items["frame"].map(pd.Series(indexed.index, indexed.to_numpy(object)))
@@ -235,4 +237,6 @@ class Index:
             "slice": found["slice"],
             "row": rows[which, place],
         }
+        if "key_item" in found:
+            columns |= {"key_item": found["key_item"], "query_key_item": asked["key_item"]}
         return pd.DataFrame(columns)

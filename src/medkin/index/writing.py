@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from medkin.data.items import COLUMN_PREFIX
+from medkin.data.items import BOX, COLUMN_PREFIX
 from medkin.data.options import READING
 from medkin.data.run_items import digest_of_split
 from medkin.index.files import EMBEDDINGS, FORMAT, HEADER, ITEMS, MODEL, read_header, staging
@@ -36,7 +36,10 @@ def prediction_columns(outputs: Outputs, task: Task) -> pd.DataFrame:
 
 def other_inputs(items: pd.DataFrame, recipe: Recipe) -> list[str] | None:
     """For each item, a digest of what the model reads beside its picture: its masks and its table's columns."""
-    columns = [*(["key"] if recipe.masked else []), *(COLUMN_PREFIX + name for name in recipe.columns)]
+    columns = [
+        *(["key"] if recipe.masked or recipe.label_maps else []),
+        *(COLUMN_PREFIX + name for name in recipe.columns),
+    ]
     return [digest(*map(str, row)) for row in items.reindex(columns=columns).to_numpy()] if columns else None
 
 
@@ -44,7 +47,8 @@ def index_rows(outputs: Outputs, task: Task) -> pd.DataFrame:
     items = pd.concat([outputs.items, prediction_columns(outputs, task)], axis=1)
     if task.column != "label":
         items["predicted"] = None
-    items = items[[*TEXT_COLUMNS, "slice", "known_patient", "value", *task.output_columns, *LATER_COLUMNS]]
+    extra = ["key_item", "members"] if "key_item" in items else BOX if items[BOX[0]].notna().any() else []
+    items = items[[*TEXT_COLUMNS, "slice", "known_patient", "value", *task.output_columns, *LATER_COLUMNS, *extra]]
     return items.astype(dict.fromkeys([*TEXT_COLUMNS, *LATER_COLUMNS], "string"))
 
 
@@ -62,6 +66,7 @@ def write_index(
         **{name: recipe.data[name] for name in READING},
         **model.task.to_dict(),
         "per_case": recipe.per_case,
+        "unit": recipe.unit,
         "fitted": checkpoint.has_fitted_embedding(),
         **about,
         "holds_run": old.get("holds_run", False) if old else digest_of_split(items) == checkpoint.split_digest,

@@ -4,6 +4,7 @@ import hashlib
 import sys
 import uuid
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -62,8 +63,9 @@ def measured(model: Model, name: str, items: pd.DataFrame, options: DataOptions)
 
     @torch.no_grad()
     def measure(original: Original) -> tuple[np.ndarray, None]:
-        labelled = read_labelled(original.source, original.rules)
-        with reading(original.source.path):
+        source = original.source if model.recipe.masked else replace(original.source, masks=(), boxes=None)
+        labelled = read_labelled(source, original.rules)
+        with reading(source.path):
             return model.regional[name](labelled).cpu().numpy(), None
 
     firsts, owners = by_source(items)
@@ -74,7 +76,10 @@ def measured(model: Model, name: str, items: pd.DataFrame, options: DataOptions)
 
 
 def in_cache(entries: list[Entry], width: int) -> Extracted:
-    shards, offsets = np.array([entry.shard for entry in entries], object), np.array([entry.offset for entry in entries])
+    shards, offsets = (
+        np.array([entry.shard for entry in entries], object),
+        np.array([entry.offset for entry in entries]),
+    )
     return partial(cached_rows, shards, offsets, width)
 
 
@@ -84,7 +89,7 @@ def cached_rows(shards: np.ndarray, offsets: np.ndarray, width: int, rows: np.nd
 
 def feature_store(model: Model, name: str, options: DataOptions) -> Store:
     recipe, part = model.recipe, model.extractors()[name]
-    regions = None if name in model.backbones else recipe.label_maps if model.is_measured(name) else recipe.masked
+    regions = None if name in model.backbones else [recipe.masked, model.is_measured(name) and recipe.label_maps]
     specs = [model.specs[name], regions]
     settings = [preprocessing(options), recipe.channels, specs, state_digest(part.state_dict()), code_stamp(part)]
     return Store(cache_folder(options.cache_dir), "features", settings)

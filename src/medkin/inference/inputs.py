@@ -19,7 +19,7 @@ from medkin.data.units import members_of, units_of
 from medkin.devices import CPU
 from medkin.errors import UserError
 from medkin.imaging.views import WHOLE
-from medkin.inference.extracted import batches, extracted, measured
+from medkin.inference.extracted import Extracted, batches, extracted, measured
 from medkin.model.model import COLUMNS, Model, Views
 from medkin.model.recipe import Recipe
 from medkin.networks.fusion import Features
@@ -85,7 +85,9 @@ class Inputs:
         self.weights = torch.tensor(items["weight"].to_numpy(np.float32))
         self.has_statistics = set(filter(model.has_statistics, model.extractors()))
         self.pictures = Pictures(items, options.side, recipe.channels)
-        self.extracted = {name: x.numpy().__getitem__ for name, x in table_inputs(items, recipe).items()}
+        self.extracted: dict[str, Extracted] = {
+            name: x.numpy().__getitem__ for name, x in table_inputs(items, recipe).items()
+        }
         views = {WHOLE: self.pictures} | {
             view: Pictures(view_of(items, view, options, model.device), options.side, recipe.channels)
             for view in sorted(set(model.views.values()) - {WHOLE})
@@ -125,7 +127,7 @@ class Inputs:
         own = self.members[row][self.weights[self.members[row]].numpy() > 0]
         if not self.bag or len(own) <= self.bag:
             return own, self.weights[own]
-        # Even steps along the weights leave no stretch of a volume unseen, and have then taken the weights into account.
+        # Even steps along the weights leave no stretch of a volume unseen, and so stand in for the weights.
         edges = self.weights[own].cumsum(0)
         places = torch.searchsorted(edges[:-1], (torch.arange(self.bag) + torch.rand(())) / self.bag * edges[-1])
         return own[places.numpy()], torch.ones(self.bag)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from medkin.data.items import BOX
 from medkin.inference.extracted import batches
 from medkin.inference.inputs import Inputs, unpack
 from medkin.model.model import Model
@@ -54,4 +55,4 @@ def evidence(model: Model, units: Tensor, items: Tensor) -> Tensor:
 def with_key_items(inputs: Inputs, keys: Tensor) -> pd.DataFrame:
     """The units, each with the path, slice and pixels of its key item, whose id is its `key_item`."""
     items = inputs.items.iloc[keys.numpy()].reset_index(drop=True)
-    return items.assign(key_item=items["id"], **inputs.units[OF_THE_UNIT])
+    return items.assign(key_item=items["id"], **inputs.units[OF_THE_UNIT]).drop(columns=BOX)

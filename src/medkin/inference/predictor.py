@@ -66,7 +66,9 @@ def infer_images(model: Model, images: Images, table: str | None = None, box: Se
     elif all(isinstance(one, str | Path) for one in given):
         return infer_queries(model, given, str(table) if table else None, box)[1]
     if table or box is not None or (isinstance(given, list) and any(isinstance(one, str | Path) for one in given)):
-        raise UserError("Paths, and any table or box, cannot go together with images in memory. Give one kind at a time.")
+        raise UserError(
+            "Paths, and any table or box, cannot go together with images in memory. Give one kind at a time."
+        )
 
     options, channels, joined = options_of(model.recipe), model.recipe.channels, []
 

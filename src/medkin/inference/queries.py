@@ -15,7 +15,6 @@ from medkin.data.queries import Paths, read_queries, with_pixels
 from medkin.data.record import options_of
 from medkin.data.tables.masks import refuse_segmentation_masks
 from medkin.errors import UserError
-from medkin.imaging.views import WHOLE
 from medkin.inference.infer import fuse, infer, outputs_of
 from medkin.inference.inputs import Inputs, table_inputs
 from medkin.inference.outputs import Outputs
@@ -93,7 +92,9 @@ def infer_queries(
     if box is not None and not recipe.masked:
         raise UserError("This model was fitted without regions, so it cannot use a box. Fit one with lesion.yaml.")
     streams = model.reads_items_alone
-    queries = read_queries(paths, options_of(recipe), table, model.device, (stream if streams else FirstPlanes()).add, box)
+    queries = read_queries(
+        paths, options_of(recipe), table, model.device, (stream if streams else FirstPlanes()).add, box
+    )
     refuse_segmentation_masks(queries.sources, model.task, queries.options)
     if recipe.columns and len(rowless := queries.items["id"][~queries.items["has_row"]]):
         say(f"With no row in the table, so that their columns count as missing: {listing(rowless, 3)}.")

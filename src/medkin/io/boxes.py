@@ -29,8 +29,10 @@ def draw_box(box: Box, height: int, width: int) -> np.ndarray:
     return mask
 
 
-def draw_boxes(boxes: Sequence[Box], shape: tuple[int, ...], stored: Volume | None = None, axes: tuple = ()) -> np.ndarray:
-    """bool (S, H, W, 1) for items of this shape. A volume's boxes are drawn as it is `stored`, then turned to `axes`."""
+def draw_boxes(
+    boxes: Sequence[Box], shape: tuple[int, ...], stored: Volume | None = None, axes: tuple = ()
+) -> np.ndarray:
+    """bool (S, H, W, 1) for this shape. A volume's boxes are drawn as it is `stored`, then turned to `axes`."""
     masks = np.zeros((*shape[:3], 1), bool)
     for box in boxes:
         plane = draw_box(box, *(stored.values.shape if stored else shape)[1:3])[None, ..., None]

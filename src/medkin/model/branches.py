@@ -39,7 +39,9 @@ def descriptor_groups(specs: list[dict[str, Any]]) -> tuple[list[dict[str, Any]]
     regional = {name: own for name, own in groups.items() if any("view" in s or is_radiomics(s) for s in own)}
     for name, own in regional.items():
         if any(is_radiomics(spec) and "view" in spec for spec in own):
-            raise UserError("Radiomics measures each labelled region of the original, and takes no `view`. Leave it out.")
+            raise UserError(
+                "Radiomics measures each labelled region of the original, and takes no `view`. Leave it out."
+            )
         if len({(spec.get("view"), is_radiomics(spec)) for spec in own}) > 1:
             raise UserError(f"The descriptors of the group {name} see different views. Give each view its own group.")
     return [spec for name, spec in zip(names, specs, strict=True) if name not in regional], regional

@@ -41,12 +41,13 @@ class Measurements(nn.Module):
         self.expected = {name: value for name, value in label_maps.items() if name != "labels"}
         told = {name: label_maps[name] for name in ("dimensions", "shared_map")}
         told["channels"] = None if is_picture(channels) else list(channels)
-        self.parts: Any = nn.ModuleList()
+        parts = []
         for spec in specs:
             labels = spec["init_args"].get("labels") or label_maps["labels"]
-            self.parts.append(build(spec | {"init_args": spec["init_args"] | told | {"labels": labels}}))
-        self.names = [name for part in self.parts for name in part.names]
-        self.register_buffer("positive", torch.tensor([p for part in self.parts for p in part.positive]), False)
+            parts.append(build(spec | {"init_args": spec["init_args"] | told | {"labels": labels}}))
+        self.parts = nn.ModuleList(parts)
+        self.names = [name for part in parts for name in part.names]
+        self.register_buffer("positive", torch.tensor([p for part in parts for p in part.positive]), False)
 
     def forward(self, labelled: Labelled) -> Tensor:
         if (found := geometry(labelled)) != self.expected:

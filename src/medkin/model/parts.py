@@ -16,7 +16,16 @@ Spec = str | dict
 SPEC_KEYS = ("class_path", "init_args", "group", "view")
 PART_MODULES = ("medkin.features", "medkin.networks", "medkin.imaging.regions")
 OWN_MODULES = (*PART_MODULES, "medkin.training")
-CLASS_KEYS = ("class_path", "backbones", "descriptors", "colour_descriptors", "region", "fusion", "classifier")
+CLASS_KEYS = (
+    "class_path",
+    "backbones",
+    "descriptors",
+    "colour_backbones",
+    "colour_descriptors",
+    "region",
+    "fusion",
+    "classifier",
+)
 # Only training builds these, and checks them then. Each has the module in which a bare name is looked for.
 TRAINING_PARTS = {
     "optimizer": "torch.optim",

@@ -27,6 +27,10 @@ class Link:
         spread = (wanted - wanted.nanmean(0)).square().nanmean(0).sqrt()
         return spread.where(spread > 0, 1)
 
+    def losses(self, logits: Tensor, wanted: Tensor) -> Tensor:
+        """Each value's, with the K values on the last axis."""
+        return (logits - wanted).square() / 2
+
     def surprise(self, logits: Tensor, wanted: Tensor) -> Tensor:
         """The negative log-likelihood of all that is known."""
         return ((logits - wanted.nan_to_num()) / self.unit(wanted)).square()[wanted.isfinite()].sum() / 2
@@ -46,9 +50,11 @@ class Sigmoid(Link):
     def unit(self, wanted: Tensor) -> Tensor:
         return wanted.new_ones(wanted.shape[1])
 
+    def losses(self, logits: Tensor, wanted: Tensor) -> Tensor:
+        return F.softplus(logits) - wanted * logits
+
     def surprise(self, logits: Tensor, wanted: Tensor) -> Tensor:
-        known = wanted.isfinite()
-        return F.binary_cross_entropy_with_logits(logits[known], softened(wanted, 2)[known], reduction="sum")
+        return self.losses(logits, softened(wanted, 2).nan_to_num())[wanted.isfinite()].sum()
 
 
 class Softmax(Sigmoid):
@@ -57,13 +63,16 @@ class Softmax(Sigmoid):
     joint = True
 
     def predict(self, logits: Tensor) -> Tensor:
-        return logits.softmax(1)
+        return logits.softmax(-1)
 
     def logits(self, predictions: Tensor, floor: float = 1e-7) -> Tensor:
         return (predictions + floor).log()
 
+    def losses(self, logits: Tensor, wanted: Tensor) -> Tensor:
+        return -wanted * logits.log_softmax(-1)
+
     def surprise(self, logits: Tensor, wanted: Tensor) -> Tensor:
-        return -(softened(wanted, wanted.shape[1]).nan_to_num() * logits.log_softmax(1)).sum()
+        return self.losses(logits, softened(wanted, wanted.shape[1]).nan_to_num()).sum()
 
 
 def softened(wanted: Tensor, outcomes: int) -> Tensor:

@@ -13,7 +13,7 @@ LANDMARKS = 2048
 ROWS_AT_ONCE = 2048
 
 
-class Ridge(NamedTuple):
+class LinearHead(NamedTuple):
     """`features @ weight + bias` predicts. `held_out` (N, K) is each item's prediction from the other folds."""
 
     weight: Tensor
@@ -32,7 +32,7 @@ def deal_folds(patients: Tensor) -> Tensor:
     return (spread_rows(len(distinct), len(distinct)) % FOLDS).to(patients.device)[owners]
 
 
-def fit_ridge(features: Tensor, wanted: Tensor, folds: Tensor) -> Ridge:
+def fit_ridge(features: Tensor, wanted: Tensor, folds: Tensor) -> LinearHead:
     """(N, F) → (N, K), with the least squared error on held-out folds. An unknown, NaN, counts for nothing."""
     basis = span(features)
     reduced = features if basis is None else torch.cat([x @ basis for x in features.split(ROWS_AT_ONCE)])
@@ -44,7 +44,7 @@ def fit_ridge(features: Tensor, wanted: Tensor, folds: Tensor) -> Ridge:
             own = (columns == place).nonzero()[:, 0]
             found = solve(reduced[known].double(), wanted[known][:, own].double(), folds[known])
             weight[:, own], bias[own], held_out[known.nonzero(), own], penalty[own] = (x.to(wanted) for x in found)
-    return Ridge(weight if basis is None else basis @ weight, bias, held_out, penalty)
+    return LinearHead(weight if basis is None else basis @ weight, bias, held_out, penalty)
 
 
 def span(features: Tensor) -> Tensor | None:
@@ -57,7 +57,7 @@ def span(features: Tensor) -> Tensor | None:
     return torch.linalg.solve_triangular(torch.linalg.cholesky(gram).to(features), landmarks, upper=False).T
 
 
-def solve(features: Tensor, wanted: Tensor, folds: Tensor) -> Ridge:
+def solve(features: Tensor, wanted: Tensor, folds: Tensor) -> LinearHead:
     """One decomposition serves every penalty and fold: a fold's held-out errors are (I − H_ff)⁻¹ times its own."""
     count, centre, mean = len(features), features.mean(0), wanted.mean(0)
     centred = features - centre
@@ -66,13 +66,13 @@ def solve(features: Tensor, wanted: Tensor, folds: Tensor) -> Ridge:
     moments = scores.T @ (wanted - mean)
     members = [(folds == fold).nonzero()[:, 0] for fold in folds.unique()]
 
-    def with_penalty(penalty: float) -> Ridge:
+    def with_penalty(penalty: float) -> LinearHead:
         shrink = 1 / (strengths.clamp_min(0) + penalty)
         fitted = shrink[:, None] * moments
         errors, held_out = wanted - mean - scores @ fitted, mean.repeat(count, 1)
         for rows in members if len(members) > 1 else ():
             held_out[rows] = wanted[rows] - unlearned(scores[rows] * shrink.sqrt(), errors[rows], count)
-        return Ridge(axes @ fitted, mean - centre @ axes @ fitted, held_out, mean.new_tensor(penalty))
+        return LinearHead(axes @ fitted, mean - centre @ axes @ fitted, held_out, mean.new_tensor(penalty))
 
     return min(map(with_penalty, PENALTIES), key=lambda ridge: float((ridge.held_out - wanted).square().sum()))
 

@@ -1,5 +1,7 @@
 """A fusion of predictions: a linear head for each branch that is not trained, weighed on out-of-fold items."""
 
+from collections.abc import Collection
+
 import torch
 from torch import Tensor
 
@@ -8,7 +10,8 @@ from medkin.networks.calibration import Calibration, Prior
 from medkin.networks.fusion import Features, Fusion
 from medkin.networks.gated_fusion import OUTLIER, GatedFusion
 from medkin.networks.links import Link
-from medkin.networks.ridge import LANDMARKS, deal_folds, fit_ridge, spread_rows
+from medkin.networks.logistic import fit_logistic
+from medkin.networks.ridge import LANDMARKS, LinearHead, deal_folds, fit_ridge, spread_rows
 from medkin.networks.scaler import Scaler
 from medkin.precision import full_float32
 
@@ -18,6 +21,8 @@ ITEMS_FOR_AXES = 1024
 QUIET = 0.01
 # A ridge's scores differ by about 1 between sure answers, and logits by several. The prior on that ratio is wide.
 LOGITS_A_SCORE, SPREAD = 4.0, 3.0
+# The log-likelihood, out of fold, that a branch must add to the others.
+WORTH = 1.0
 
 
 class Stacking(Fusion):
@@ -34,6 +39,13 @@ class Stacking(Fusion):
         link: The task's kind of prediction.
         predicted: How many values a prediction has.
         embedding: The length of the model's embedding, or more where its classes would take over half of that.
+        logistic: Give the handcrafted branches logistic regression in place of ridge. It is slower, and better where
+            several classes lie along a few measurements.
+        likeness: The share of the likeness's variance that some branches have, as in {place: 0.2}.
+
+    Attributes:
+        without: The branches that the next `fit` leaves out, for an ablation. Their features are still given.
+        heads: Each branch's own linear head, which an ablation on the same items need not solve again.
     """
 
     scale: Tensor
@@ -52,12 +64,19 @@ class Stacking(Fusion):
         link: Link,
         predicted: int,
         embedding: int = 128,
+        logistic: bool = False,
+        likeness: dict[str, float] | None = None,
     ) -> None:
         super().__init__()
         if embedding < 2:
             raise UserError(f"Stacking got embedding={embedding}: give a length of at least 2.")
-        self.link, self.stages = link, stages
+        self.link, self.stages, self.shares = link, stages, likeness or {}
+        self.logistic = handcrafted if logistic and link.probabilities else []
+        self.without: Collection[str] = ()
+        self.heads: dict[str, LinearHead] = {}
         self.fixed = {name: width for name, width in widths.items() if name not in trained}
+        if min(self.shares.values(), default=0) < 0 or sum(self.shares.values()) >= 1:
+            raise UserError(f"Stacking got likeness={likeness}: give shares from 0 that add up to under 1.")
         features, length = sum(self.fixed.values()), max(embedding - predicted * link.probabilities, embedding // 2)
         self.network = GatedFusion({name: widths[name] for name in trained}, [], length) if trained else None
         components = 0 if trained and set(self.fixed) <= set(handcrafted) else length
@@ -113,31 +132,62 @@ class Stacking(Fusion):
             if name in self.stages:
                 std.clamp_min_(QUIET * std.median())
 
+    def emphasis(self, features: Tensor) -> Tensor:
+        """(F,): what gives the named branches their shares of the variance, and none to those that are left out."""
+        widths = list(self.fixed.values())
+        variances = {
+            name: x.var(0, correction=0).sum() for name, x in zip(self.fixed, features.split(widths, 1), strict=True)
+        }
+        kept = [name for name in self.fixed if name not in self.without]
+        shares = {name: share for name, share in self.shares.items() if name in kept}
+        rest = sum(variances[name] for name in kept if name not in shares) or 1.0
+        total = rest / (1 - sum(shares.values()))
+        factors = [
+            (shares[name] * total / variances[name].clamp_min(1e-12)).sqrt().item()
+            if name in shares
+            else float(name in kept)
+            for name in self.fixed
+        ]
+        return torch.cat([features.new_full((width,), factor) for width, factor in zip(widths, factors, strict=True)])
+
     def fit_axes(self, features: Tensor) -> None:
-        features = features - features.mean(0)
+        features = (features - features.mean(0)) * (emphasis := self.emphasis(features))
         strengths, vectors = (x.flip(-1) for x in torch.linalg.eigh((features @ features.T).double()))
         count = min(self.axes.shape[1], int((strengths > 1e-5 * strengths[0].clamp_min(1e-6)).sum()))
         # Near copies give axes along which the training items hardly vary, but new items do.
         whitening = strengths[:count].clamp_min(strengths.mean() / 4) ** -0.25
-        axes = features.T @ (vectors[:, :count] * whitening / strengths[:count].sqrt()).float()
+        axes = emphasis[:, None] * features.T @ (vectors[:, :count] * whitening / strengths[:count].sqrt()).float()
         # An axis's sign is arbitrary, and is fixed so that every device finds the same.
         self.axes.zero_()[:, :count] = axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
 
+    def fit_head(self, name: str, features: Tensor, wanted: Tensor, folds: Tensor) -> LinearHead:
+        """Its scores are a ridge's: about 1 for a sure yes."""
+        norm = len(self.stages.get(name, [0])) ** 0.5
+        if name not in self.logistic:
+            ridge = fit_ridge(features / norm, wanted, folds)
+            return ridge._replace(weight=ridge.weight / norm)
+        head, mean = fit_logistic(features, wanted, folds, self.link), wanted.nanmean(0).nan_to_num()
+        centre = 0 if self.link.joint else self.link.logits(mean)
+        bias, held_out = ((logits - centre) / LOGITS_A_SCORE + mean for logits in (head.bias, head.held_out))
+        return LinearHead(head.weight / LOGITS_A_SCORE, bias, held_out, head.penalty)
+
     def fit_heads(self, features: Tensor, wanted: Tensor, patients: Tensor) -> None:
-        folds = deal_folds(patients)
-        link, widths, mean = self.link, list(self.fixed.values()), wanted.nanmean(0).nan_to_num()
-        norms = [len(self.stages.get(name, [0])) ** 0.5 for name in self.fixed]
-        ridges = [fit_ridge(x / norm, wanted, folds) for x, norm in zip(features.split(widths, 1), norms, strict=True)]
-        usual, calibration = link.logits(mean), Calibration(link).to(mean.device)
-        # Each ridge's departure from the mean counts as a departure from the usual logit.
+        link, mean, folds = self.link, wanted.nanmean(0).nan_to_num(), deal_folds(patients)
+        if not (self.without and self.heads):
+            branches = zip(self.fixed, features.split(list(self.fixed.values()), 1), strict=True)
+            self.heads = {name: self.fit_head(name, x, wanted, folds) for name, x in branches}
+        heads, usual, calibration = self.heads.values(), link.logits(mean), Calibration(link).to(mean.device)
+        # Each head's departure from the mean counts as a departure from the usual logit.
         offset = -mean if link.joint else usual - mean
-        held_out = torch.stack([ridge.held_out + offset for ridge in ridges], 1)
-        prior = Prior(LOGITS_A_SCORE if link.probabilities else 1.0, SPREAD, SPREAD * link.joint, SPREAD)
-        calibration.fit(held_out, wanted, usual, patients, prior)
-        weights = zip(ridges, calibration.weight, norms, strict=True)
-        self.weight.copy_(torch.cat([ridge.weight * weight / norm for ridge, weight, norm in weights]))
-        self.bias.copy_(calibration(torch.stack([ridge.bias + offset for ridge in ridges])[None])[0])
-        moves = (held_out - held_out.mean(0)) * calibration.weight / link.unit(wanted)
+        held_out = torch.stack([head.held_out + offset for head in heads], 1)
+        kept = [i for i, name in enumerate(self.fixed) if name not in self.without]
+        prior = Prior(LOGITS_A_SCORE if link.probabilities else 1.0, SPREAD, SPREAD * link.joint, SPREAD, WORTH)
+        calibration.fit(held_out[:, kept], wanted, usual, patients, prior)
+        weights = torch.zeros_like(held_out[0])
+        weights[kept] = calibration.weight
+        self.weight.copy_(torch.cat([head.weight * weight for head, weight in zip(heads, weights, strict=True)]))
+        self.bias.copy_(calibration(torch.stack([head.bias + offset for head in heads])[None, kept])[0])
+        moves = (held_out - held_out.mean(0)) * weights / link.unit(wanted)
         self.sways.copy_(moves.square().mean((0, 2)).sqrt())
 
     def gates(self) -> dict[str, float]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from medkin.data.cache.prepare import to_float
 from medkin.errors import UserError
 from medkin.imaging.resize import resize
+from medkin.imaging.views import WHOLE
 from medkin.inference.inputs import Inputs
 from medkin.model.agreement import spread
 from medkin.model.model import Model, float32_inference
@@ -24,6 +25,10 @@ HEAT, OPACITY = torch.tensor([1.0, 0.35, 0.0]).view(3, 1, 1), 0.6
 def require_backbone(model: Model) -> None:
     if not model.backbones:
         raise UserError("Grad-CAM needs a backbone, and this model has none. Leave out --gradcam.")
+    if model.recipe.pools or any(model.views[name] != WHOLE for name in model.backbones):
+        raise UserError(
+            "Grad-CAM follows backbones that see one whole picture, with no view or pooling. Leave out --gradcam."
+        )
 
 
 def own_prediction(model: Model) -> Callable[[Tensor], Tensor]:

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import torch
 from PIL import Image
 from torch import Tensor
 
 from medkin.data.catalogue import Catalogue
+from medkin.data.items import BOX
 from medkin.data.membership import among
 from medkin.data.queries import with_pixels
 from medkin.data.record import options_of
@@ -15,6 +17,8 @@ from medkin.errors import UserError
 from medkin.index.index import Index
 from medkin.inference.inputs import Inputs
 from medkin.inference.outputs import Outputs
+from medkin.io.boxes import draw_box
+from medkin.io.source import Box
 from medkin.reports.gallery import indexed_pictures, read_again
 from medkin.reports.gradcam import likeness, overlays, require_backbone
 from medkin.reports.sheets import MOST_HITS, MOST_ROWS, SIDE, draw_sheet, hit_row, masks_of, outlined, pictures_of
@@ -44,24 +48,36 @@ def explained(index: Index, hits: pd.DataFrame, towards: Tensor) -> list[Tensor 
 
 
 def indexed_masks(index: Index, hits: pd.DataFrame) -> list[Tensor | None]:
-    """The hits' masks, where the model's `mask_pattern` finds them again. An index does not keep its tables."""
+    """The hits' masks, where the model's `mask_pattern` finds them again, and else the boxes that bound them."""
     options = replace(
-        options_of(index.checkpoint.model.recipe), size=SIDE, denoise=0, bias_correction=False, columns=[]
+        options_of(index.checkpoint.model.recipe), size=SIDE, denoise=0, bias_correction=False, columns=[], unit="item"
     )
     masks: dict[str, Tensor | None] = {}
     for read in read_again(hits, options) if options.mask_pattern else ():
         masks |= zip(read.items["pixels"], masks_of(read.items, SIDE), strict=True)
-    return [masks.get(pixels) for pixels in hits["pixels"]]
+    boxes = hits.reindex(columns=BOX).to_numpy(float)
+    return [masks.get(pixels, as_mask(box)) for pixels, box in zip(hits["pixels"], boxes, strict=True)]
+
+
+def as_mask(box: np.ndarray) -> Tensor | None:
+    if np.isnan(box).any():
+        return None
+    left, top, right, bottom = box * SIDE
+    return torch.from_numpy(draw_box(Box(left, top, right - left, bottom - top), SIDE, SIDE))[None]
 
 
 def search_sheet(
     index: Index, read: Catalogue, queries: Outputs, hits: pd.DataFrame, by: str, gradcam: bool
 ) -> Image.Image:
-    """With `by="patient"`, a query shows as its middle item."""
+    """With `by="patient"`, a query shows as its item that is closest to its first hit."""
     shown, model = [group[:MOST_HITS] for group in spread(hits)], index.checkpoint.model
     names = index.patients_of(queries.items) if by == "patient" else queries.items["id"]
-    candidates = (np.flatnonzero(names == group["query"].iloc[0]) for group in shown)
-    rows = np.array([places[len(places) // 2] for places in candidates])
+
+    def closest(group: pd.DataFrame) -> int:
+        own, hit = np.flatnonzero(names == group["query"].iloc[0]), index.embeddings[group["row"].iloc[0]]
+        return own[int(index.ranking().scores(queries.embeddings[own], hit[None]).argmax())]
+
+    rows = np.array(list(map(closest, shown)))
     asked, options = with_pixels(read, queries.items.iloc[rows]), read.options
     found = index.items.iloc[pd.concat(shown)["row"]]
     if gradcam:

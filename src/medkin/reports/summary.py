@@ -9,7 +9,7 @@ from rich import box
 from rich.table import Table
 
 from medkin.atomic import write_text
-from medkin.evaluation.scores import COVERAGE, LOGGED_MEASURES
+from medkin.evaluation.scores import COVERAGE, LOGGED_MEASURES, OVERLAP
 from medkin.tasks import Task
 from medkin.tasks.statistics import Scores
 
@@ -46,7 +46,9 @@ def score_table(scores: Scores, task: Task) -> Table:
     """The main scores, beside what chance gets and the most that can be had."""
     measured = (name for name in scores if not name.startswith(("chance/", "ceiling/")))
     others = [name for name in measured if name.endswith("/precision@10")]
-    names = dict.fromkeys([*task.reported, "network/accuracy", "network/auroc", *RANKED, *others, "ndcg@10", COVERAGE])
+    names = dict.fromkeys(
+        [*task.reported, "network/accuracy", "network/auroc", *RANKED, *others, "ndcg@10", OVERLAP, COVERAGE]
+    )
     table = plain_table("score", "value", "95% interval", "chance", "ceiling")
     for name in filter(scores.__contains__, names):
         score = name if name in task.reported else name.rpartition("/")[2]

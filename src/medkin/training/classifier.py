@@ -37,7 +37,8 @@ class Classifier(RunModule):
     """Any parts, trained together. The model is built once the data has told its channels and classes.
 
     Args:
-        backbones: Networks that read the images.
+        backbones: Networks that read the images. Any of them, and any descriptor, may name a `view`.
+        colour_backbones: Networks that are added only if the images are in colour.
         descriptors: Handcrafted descriptors. Those that share a `group` make one branch.
         colour_descriptors: Descriptors that are added only if the images are in colour.
         region: Finds the region that the descriptors describe, where the data has no masks.
@@ -90,6 +91,7 @@ class Classifier(RunModule):
         loss: Spec | None = None,
         weights: str | None = None,
         agreement: float = 0.0,
+        colour_backbones: Sequence[Spec] = (),
     ) -> None:
         super().__init__()
         self.save_hyperparameters(ignore=self.chosen, logger=False)
@@ -99,7 +101,9 @@ class Classifier(RunModule):
             require_plain(value, name)
         parts = backbones, descriptors, colour_descriptors, region, fusion, classifier
         measure = measure or ("euclidean" if late_fusion else "cosine" if agreement else "rdbsm")
-        self.design = self.whole_design = Design(*parts, measure, group_first, late_fusion, weights, agreement)
+        self.design = self.whole_design = Design(
+            *parts, measure, group_first, late_fusion, weights, agreement, colour_backbones
+        )
         self.optimisation = Optimisation(optimizer, lr_scheduler, lr, backbone_lr_scale, weight_decay)
         self.loss_spec, self.augmentation_specs = loss, specs_in(augmentation)
         self.strength = augmentation if isinstance(augmentation, int | float) else 0.0

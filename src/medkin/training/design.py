@@ -5,11 +5,10 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import pandas as pd
 import torch
 from torch import nn
 
-from medkin.console import listing, say
+from medkin.console import say
 from medkin.data.columns import fit_columns
 from medkin.data.items import shared_channels
 from medkin.data.record import shareable
@@ -17,8 +16,9 @@ from medkin.data.run_items import digest_of_split
 from medkin.errors import UserError
 from medkin.inference.predictor import Predictor
 from medkin.io.channels import RGB, Channels
+from medkin.model.branches import branch_names
 from medkin.model.checkpoint import KEY, Checkpoint
-from medkin.model.model import is_trainable
+from medkin.model.model import COLUMNS, is_trainable
 from medkin.model.parts import Spec, complete, modules_named
 from medkin.model.recipe import Recipe
 from medkin.retrieval import Ranking
@@ -30,7 +30,7 @@ from medkin.training.warm_start import EarlierRun
 
 @dataclass(frozen=True)
 class Design:
-    """The arguments of `Classifier` that say what the model is made of."""
+    """The arguments of `Classifier` that say what the model is made of, and any branches to leave out."""
 
     backbones: Sequence[Spec]
     descriptors: Sequence[Spec]
@@ -43,6 +43,8 @@ class Design:
     late_fusion: bool
     weights: str | None
     agreement: float
+    colour_backbones: Sequence[Spec] = ()
+    without: Collection[str] = ()
 
     def __post_init__(self) -> None:
         if not 0 <= self.agreement < 1 or (self.agreement and self.late_fusion):
@@ -56,11 +58,17 @@ class Design:
             )
 
     def parts(self, channels: Channels) -> dict[str, Any]:
-        descriptors = [*self.descriptors, *(self.colour_descriptors if channels == RGB else [])]
+        colour = channels == RGB
+        descriptors = [complete(spec) for spec in (*self.descriptors, *(self.colour_descriptors if colour else ()))]
+        backbones = [complete(spec) for spec in (*self.backbones, *(self.colour_backbones if colour else ()))]
+        groups = branch_names(descriptors, grouped=True)
+        named = {
+            "backbones": zip(branch_names(backbones, [*groups, COLUMNS]), sharing_weights(backbones), strict=True),
+            "descriptors": zip(groups, descriptors, strict=True),
+        }
         single = {"region": self.region, "fusion": self.fusion, "classifier": self.classifier}
         return {
-            "backbones": sharing_weights([complete(spec) for spec in self.backbones]),
-            "descriptors": [complete(spec) for spec in descriptors],
+            **{kind: [spec for name, spec in specs if name not in self.without] for kind, specs in named.items()},
             **{name: complete(spec) if spec else spec for name, spec in single.items()},
         }
 
@@ -93,9 +101,9 @@ class Design:
             channels=channels,
             task=task,
             per_case=catalogue.per_case,
-            masked=reads_regions(parts, items, data.options),
+            masked=reads_regions(parts, items, data.options, strict=not self.without),
             label_maps=label_maps(parts, items, catalogue.options),
-            columns=fit_columns(items),
+            columns={} if COLUMNS in self.without else fit_columns(items),
         )
 
     def build(self, data: DataModule, plugins: Collection[str] = (), strict: bool = True) -> Checkpoint:

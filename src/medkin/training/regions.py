@@ -22,22 +22,25 @@ from medkin.user import cache_folder
 TELLING_GAP = 0.5
 
 
-def reads_regions(parts: dict[str, Any], items: pd.DataFrame, options: DataOptions) -> bool:
-    """Whether the model reads the data's masks or boxes. One that needs them and has none is refused."""
+def reads_regions(parts: dict[str, Any], items: pd.DataFrame, options: DataOptions, strict: bool) -> bool:
+    """Whether the model reads the data's masks or boxes. One that needs them and has none is refused, and if
+    `strict` so are masks that it would not read."""
     given = bool(items["has_region"].notna().any())
     cut = [spec["view"] for spec in (*parts["backbones"], *parts["descriptors"]) if spec.get("view", WHOLE) != WHOLE]
     if cut and not given:
         raise UserError(
-            f"This model looks at each item's {cut[0]}, and the data marks none. Give --data.box '[x, y, width, height]' "
-            "with a table that has those columns, or masks by --data.mask_pattern."
+            f"This model looks at each item's {cut[0]}, and the data marks none. Give a table's columns as "
+            "--data.box '[x, y, width, height]', or masks by --data.mask_pattern."
         )
     reads = bool(cut) or any(spec.get("view") != WHOLE for spec in parts["descriptors"])
-    if not reads and (options.mask_pattern or options.mask_column):
+    if strict and not reads and (options.mask_pattern or options.mask_column):
         raise UserError(
             "Only descriptors and views read masks, and this model has none. Give --model.descriptors, or leave out "
             f"--data.{'mask_pattern' if options.mask_pattern else 'mask_column'}."
         )
     if reads and given:
+        if options.unit != "item":  # Most of a volume's slices may rightly miss its lesion.
+            items = items.sort_values("weight", ascending=False).drop_duplicates("case")
         refuse_telling_masks(items)
     return reads and given
 
@@ -58,7 +61,10 @@ def label_maps(parts: dict[str, Any], items: pd.DataFrame, options: DataOptions)
 
     def survey(original: Original) -> tuple[np.ndarray, Any]:
         labelled = read_labelled(original.source, original.rules)
-        return np.empty(0), [geometry(labelled), np.flatnonzero(np.bincount(labelled.labels.flatten().numpy())).tolist()]
+        return np.empty(0), [
+            geometry(labelled),
+            np.flatnonzero(np.bincount(labelled.labels.flatten().numpy())).tolist(),
+        ]
 
     firsts, store = by_source(items)[0], Store(cache_folder(options.cache_dir), "labels", options.reader_version)
     entries = fill_by_source(firsts, store, survey, "Reading the masks")
@@ -75,8 +81,12 @@ def label_maps(parts: dict[str, Any], items: pd.DataFrame, options: DataOptions)
 def region_notes(recipe: Recipe, items: pd.DataFrame) -> list[str]:
     notes = []
     if maps := recipe.label_maps:
-        what = f"the labels {listing(maps['labels'], 10)}" if recipe.masked else "each whole image, as there are no masks"
-        notes.append(f"Radiomics measures {what}, in {maps['dimensions']}-D and {'millimetres' if maps['in_mm'] else 'pixels'}.")
+        what = (
+            f"the labels {listing(maps['labels'], 10)}" if recipe.masked else "each whole image, as there are no masks"
+        )
+        notes.append(
+            f"Radiomics measures {what}, in {maps['dimensions']}-D and {'millimetres' if maps['in_mm'] else 'pixels'}."
+        )
     if not recipe.masked:
         unused = items["has_region"].notna().any()
         return notes + (["No branch reads the table's regions, so they serve only to score overlap."] if unused else [])

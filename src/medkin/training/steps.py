@@ -44,19 +44,25 @@ def fit_before(model: Model, data: DataModule) -> None:
             images = Pictures(items, options.side, model.recipe.channels).images(np.arange(len(items)))
             planes = extractor.planes(to_float(images.to(model.device)))
             for part in parts:
-                part.fit(planes, model.task.encode(items).to(model.device).repeat_interleave(len(planes) // len(items), 0))
+                part.fit(
+                    planes, model.task.encode(items).to(model.device).repeat_interleave(len(planes) // len(items), 0)
+                )
     if hasattr(model.fusion, "fit"):
         fit_fusion(model, data.inputs(model, "train"))
 
 
 def fit_fusion(model: Model, training: Inputs) -> None:
     rows = sample_rows(len(training), UNITS_TO_FIT if training.has_statistics else ITEMS_TO_FIT)
-    targets, patients = model.task.encode(training.units)[rows].to(model.device), patient_codes(training.units.iloc[rows])
+    targets, patients = (
+        model.task.encode(training.units)[rows].to(model.device),
+        patient_codes(training.units.iloc[rows]),
+    )
     fixed = {name: values.to(model.device) for name, values in training.fixed(rows).items()}
     offered = {"wanted": model.task.perfect_predictions(targets), "patients": patients.to(model.device)}
     model.fusion.fit(model.branches(None, fixed), targets, **asked_by(model.fusion.fit, offered))
     if model.fusion.predicts and len(rows) < len(training):
-        say(f"The linear heads learn from a sample of {len(rows):,} of the {len(training):,} training {model.recipe.unit}s.")
+        unit = model.recipe.unit
+        say(f"The linear heads learn from a sample of {len(rows):,} of the {len(training):,} training {unit}s.")
 
 
 def fit_heads(model: Model, items: pd.DataFrame, embeddings: Tensor) -> None:

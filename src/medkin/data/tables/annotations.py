@@ -12,7 +12,15 @@ from medkin.data.options import DataOptions
 from medkin.data.patients import patient_notes, patients_by_pattern
 from medkin.data.splits import EXCLUDED
 from medkin.data.tables.boxes import with_table_boxes
-from medkin.data.tables.cells import BadCell, is_missing, numeric_cells, read_number, short_number, spelling, usual_spellings
+from medkin.data.tables.cells import (
+    BadCell,
+    is_missing,
+    numeric_cells,
+    read_number,
+    short_number,
+    spelling,
+    usual_spellings,
+)
 from medkin.data.tables.column import Address, Column, Values, read_values
 from medkin.data.tables.masks import refuse_segmentation_masks, with_table_masks
 from medkin.data.tables.patient_columns import TablePatients
@@ -57,7 +65,12 @@ class Annotations:
     """
 
     def __init__(
-        self, options: DataOptions, sources: list[Source], strict: bool = True, on_doubt: OnDoubt | None = None, fold_column: str | None = None
+        self,
+        options: DataOptions,
+        sources: list[Source],
+        strict: bool = True,
+        on_doubt: OnDoubt | None = None,
+        fold_column: str | None = None,
     ) -> None:
         self._options, self._strict, self.sources = options, strict, sources
         self._notes: list[str] = []
@@ -87,7 +100,7 @@ class Annotations:
         self._columns("id_column", options.id_column or "")
         self.labels_from_table, self.patients_from_table = self._target.from_table, bool(self._patients)
         self.mistyped = self._tables.mistyped(self._mask_sources)
-        if several := [source.id for source in self.sources if len(source.masks) > 1]:
+        if several := [source.id for source in self.sources if len(source.masks) > max(1, len(source.files))]:
             self._notes.append(
                 f"With several masks, whose union is the region: {len(several):,} of {len(sources):,} files "
                 f"({listing(several, 3)})."

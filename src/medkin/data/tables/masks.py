@@ -57,7 +57,10 @@ def with_table_masks(sources: list[Source], columns: list[Column], root: str | N
     masks = {i: (path, *further_lesions(path.parent).get(path.name, ())) for i, path in firsts.items()}
     used = {path for paths in masks.values() for path in paths}
     return (
-        [replace(source, masks=masks[i]) if i in masks and source.boxes is None else source for i, source in enumerate(sources)],
+        [
+            replace(source, masks=masks[i]) if i in masks and source.boxes is None else source
+            for i, source in enumerate(sources)
+        ],
         {i for i, source in enumerate(sources) if source.path in used},
     )
 

@@ -30,7 +30,14 @@ class TableSet:
         notes: How each table joined.
     """
 
-    def __init__(self, options: DataOptions, sources: list[Source], patients: list[str | None], strict: bool, fold_column: str | None = None) -> None:
+    def __init__(
+        self,
+        options: DataOptions,
+        sources: list[Source],
+        patients: list[str | None],
+        strict: bool,
+        fold_column: str | None = None,
+    ) -> None:
         self._options, self._sources = options, sources
         self._measurements = [*options.box, *filter(None, [fold_column])]
         self.patient_headers = [options.patient_column] if options.patient_column else list(USUAL)

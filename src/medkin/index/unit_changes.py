@@ -1,0 +1,67 @@
+"""What some data changes in an index whose rows are cases or patients."""
+
+import numpy as np
+import pandas as pd
+
+from medkin.console import listing
+from medkin.data.membership import among, as_spelled
+from medkin.data.units import members_of, units_of
+from medkin.errors import UserError
+from medkin.index.changes import Changes, same
+from medkin.user import digest
+
+
+def unit_contents(items: pd.DataFrame, unit: str) -> pd.DataFrame:
+    """For each unit: its `members`, a list of each item's pixels and path, and one digest of all their `inputs`."""
+    members, records = members_of(items, unit), items[["pixels", "path"]].to_dict("records")
+    inputs = (items["pixels"] + items["inputs"].fillna("")).to_numpy()
+    return pd.DataFrame(
+        {
+            "members": [[records[row] for row in own] for own in members],
+            "inputs": [digest(sorted(inputs[own])) for own in members],
+        }
+    )
+
+
+def find_unit_changes(indexed: pd.DataFrame, items: pd.DataFrame, unit: str, tabled: bool, was_tabled: bool) -> Changes:
+    """A unit that has changed is embedded again, which takes all of its items. The rest is as in `find_changes`."""
+    items = items.reset_index(drop=True)
+    items[unit] = as_spelled(items[unit], indexed["id"])
+    units = units_of(items, unit).assign(**unit_contents(items, unit))
+    places = pd.Index(indexed["id"]).get_indexer(units["id"])
+    known, before = places >= 0, indexed.reindex(places).set_axis(units.index)
+    for name, now, then in zip(units["id"][known], units["members"][known], before["members"][known], strict=True):
+        present = {value for member in now for value in member.values()}
+        if absent := [member["path"] for member in then if present.isdisjoint(member.values())]:
+            raise UserError(
+                f"The index pools {listing(dict.fromkeys(absent), 3)} into the {unit} {name}, and this data lacks that. "
+                f"Give all of the {unit}'s files, or another id if it is another {unit}."
+            )
+    if (renamed := ~known & among(units["inputs"], indexed["inputs"])).any():
+        raise UserError(
+            f"The index has the pictures of {listing(units['id'][renamed], 3)} under another id. Give the "
+            "--data.root and --data.table that it was made from, or export it again with --overwrite true."
+        )
+
+    # Folders never overrule a table, and nothing that the model has seen becomes a test item.
+    described = units["has_row"] if tabled else pd.Series(not was_tabled, units.index)
+    for column in ("label", "value"):
+        units[column] = units[column].mask(known & ~(described & units[column].notna().any()), before[column])
+    units["split"] = units["split"].mask(
+        before["split"].notna() & ~units["split"].isin(["train", "val"]), before["split"]
+    )
+    paths = [{member["path"] for member in members} for members in units["members"]]
+    kept = (
+        known
+        & same(units["inputs"], before["inputs"])
+        & [path in own for path, own in zip(before["path"], paths, strict=True)]
+    )
+    rows, corrected = indexed.copy(), np.zeros(len(units), bool)
+    for column in ("label", "value", "split"):
+        if (differs := kept & ~same(units[column], before[column])).any():
+            rows.loc[places[differs], column] = units[column][differs].astype(rows[column].dtype).to_numpy()
+            corrected |= differs
+        items[column] = items[unit].map(units.set_index("id")[column])
+    return Changes(
+        rows.drop(places[known & ~kept]), int(corrected.sum()), items[among(items[unit], units["id"][~kept])]
+    )
