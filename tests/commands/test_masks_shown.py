@@ -62,8 +62,11 @@ def cases(tmp_path):
 
 def test_a_segmentation_is_refused_as_a_mask_only_where_it_gives_the_target(cli, cases):
     describe = ("describe", "--features", "region_shape", "--data.root", cases, *SEGMENTATION, "--output", "f.csv")
-    for words in (describe, (*describe, "--data.target", "tumor"), ("check", "--data.root", cases, *SEGMENTATION)):
+    check = ("check", "--data.root", cases, *SEGMENTATION)
+    for words in (check, (*check, "--data.target", "tumor")):
         assert "gives the target tumour, so it cannot be the mask too" in cli(*words).refusal()
+    assert cli(*describe).code == 0  # It trains nothing.
+    assert "tumour" in set(pd.read_csv("f.csv")["label"])
     assert cli(*describe, "--data.target", "grade").code == 0
     assert set(pd.read_csv("f.csv")["label"]) == {"HGG", "LGG"}
     assert cli(*describe, "--data.exclude", "*_seg.nii.gz").code == 0

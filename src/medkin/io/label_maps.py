@@ -9,10 +9,11 @@ from medkin.errors import UserError
 from medkin.io.intensity import Stored
 
 MOST_LABELS = 64
+WHITES = (255, 65535)
 
 
 def as_labels(stored: Stored, format: str) -> np.ndarray:
-    """Integers (S, H, W, 1). A mask of one tone or colour is label 1, unless that tone is itself a small label."""
+    """Integers (S, H, W, 1). A white or soft-edged mask, a JPEG and a map of probabilities are all the one label 1."""
     values = stored.values
     if stored.inverted:
         values = (stored.white or values.max()) - values.astype(np.float32)
@@ -21,24 +22,23 @@ def as_labels(stored: Stored, format: str) -> np.ndarray:
     if values.min() < 0:
         raise UserError("the mask has negative values; save labels from 1 up, on a background of 0")
     if values.shape[-1] == 3:
-        values = _one_colour(values)
-    top = values.max()
-    tones = np.unique(values[values != 0])
-    whole = not (tones % 1).any()
-    if format != "jpeg" and whole and top <= MOST_LABELS:
-        return values.astype(np.uint8)
-    if format == "jpeg" or len(tones) == 1 or top <= 1 or _has_soft_edges(values[..., 0], len(tones)):
-        if format == "jpeg" and _has_middle_tone(values[..., 0]):
+        values = _one_colour(values, 0.05 if format == "jpeg" else 0.001)
+    top = float(values.max())
+    if format == "jpeg":  # It rings round each edge, so only an even area shows another label.
+        low, high = _extremes(values)
+        if ((low > 0.15 * top) & (high < 0.85 * top) & (high - low <= 0.08 * top)).any():
             raise UserError("the mask has several tones, which JPEG has blurred; save its labels as PNG")
-        # One tone above 64 is a label where it is no white, as 205 is in a map of the heart's chambers.
-        if format != "jpeg" and whole and len(tones) == 1 and top not in (255, 65535) and stored.affine is not None:
-            return values.astype(np.int32)
-        return (values > (0.5 if top <= 1 and len(tones) > 1 else top / 2)).view(np.uint8)
-    if not whole:
+        return (values > top / 2).view(np.uint8)
+    if top <= 1:
+        return (values > 0.5).view(np.uint8)
+    tones = np.unique(values[values != 0])
+    if top > MOST_LABELS and (top in WHITES if len(tones) == 1 else _has_soft_edges(values, top)):
+        return (values > top / 2).view(np.uint8)
+    if (tones % 1).any():
         raise UserError("the mask has fractions above 1, as if resampled smoothly; resample by the nearest neighbour")
     if len(tones) > MOST_LABELS:
         raise UserError(f"the mask has {len(tones):,} values; save one of at most {MOST_LABELS} labels")
-    return values.astype(np.int32)
+    return values.astype(np.uint8 if top < 256 else np.int32)
 
 
 def merged(maps: Sequence[np.ndarray]) -> np.ndarray:
@@ -49,33 +49,30 @@ def merged(maps: Sequence[np.ndarray]) -> np.ndarray:
     return whole
 
 
-def _one_colour(rgb: np.ndarray) -> np.ndarray:
-    """The brightest channel, if all that is bright has one hue. Colours have no order that could number them."""
+def _one_colour(rgb: np.ndarray, strays: float) -> np.ndarray:
+    """Grey as it is, and a single colour as white. Several colours have no order that could number them."""
     brightest = rgb.max(-1, keepdims=True)
     bright = brightest[..., 0] > brightest.max() / 4
     hues = rgb[bright] / brightest[bright].astype(np.float32)
-    if len(hues) and (np.abs(hues - np.median(hues, 0)).max(1) > 0.3).mean() > 0.001:
+    if (hues == 1).all():
+        return brightest
+    if (np.abs(hues - np.median(hues, 0)).max(1) > 0.3).mean() > strays:
         raise UserError("the mask has several colours; save it in grey, with the labels 1, 2, 3 and so on")
-    return brightest if (hues == 1).all() else brightest * np.float32(255 / brightest.max())
+    return np.rint(brightest * np.float32(255 / brightest.max()))
 
 
-def _has_soft_edges(values: np.ndarray, tones: int) -> bool:
-    """Whether the tones between black and the brightest lie only round the edge of the brightest, and fill no area."""
-    if tones <= 2 or values.max() not in (255, 65535) or _has_middle_tone(values):
+def _has_soft_edges(values: np.ndarray, top: float) -> bool:
+    """Whether the tones between black and the brightest only fringe the brightest, and fill no areas of their own."""
+    bright = values > 0.95 * top
+    between = values[(values > 0) & ~bright]
+    if len(np.unique(between)) < 2 or len(between) > 10 * np.count_nonzero(bright):
         return False
-    between = np.count_nonzero(values) - (white := np.count_nonzero(values >= 0.9 * values.max()))
-    return tones <= MOST_LABELS or between < 10 * white
+    low, high = _extremes(values)
+    return bool(np.count_nonzero((low == high) & (low > 0) & (low <= 0.95 * top)) < 0.1 * len(between))
 
 
-def _has_middle_tone(values: np.ndarray) -> bool:
-    """Whether some 3 x 3 pixels are all of about one tone that is neither black nor the brightest."""
-    top = float(values.max())
-    if min(values.shape[1:]) < 3:
-        return False
-    low = high = values
-    for _ in range(2):
-        low, high = (
-            pick(pick(own[:, :-2], own[:, 1:-1]), own[:, 2:]).swapaxes(1, 2)
-            for pick, own in ((np.minimum, low), (np.maximum, high))
-        )
-    return bool(((low > 0.15 * top) & (high < 0.85 * top) & (high - low <= 0.01 * top)).any())
+def _extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest of every 3 × 3 pixels in each slice."""
+    height, width = (max(side - 2, 0) for side in values.shape[1:3])
+    shifted = [values[:, y : y + height, x : x + width] for y, x in np.ndindex(3, 3)]
+    return reduce(np.minimum, shifted), reduce(np.maximum, shifted)

@@ -1,6 +1,7 @@
 """A source as radiomics needs it: its own values on its own grid, with the labels of its masks."""
 
 from dataclasses import replace
+from inspect import getmodule
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +10,6 @@ import torch
 from torch import Tensor
 
 from medkin.errors import UserError
-from medkin.imaging.grey import to_grey
-from medkin.io.brats import _modalities, read_case
 from medkin.io.channels import Channels
 from medkin.io.decode import DEFAULT_RULES, _as_channels, _stacks
 from medkin.io.formats import reading, stem
@@ -20,9 +19,12 @@ from medkin.io.readers import on_grid, read
 from medkin.io.source import Rules, Source
 from medkin.io.volume import Volume
 
+RED, BLUE = 0.2125, 0.0721  # Their shares of the luminance, as in `to_grey`.
+
 
 class Labelled(NamedTuple):
-    """
+    """A source's values and labels, on one grid.
+
     Attributes:
         values: float32 (C, D, H, W), or (C, H, W) for a single picture. Colour is one grey channel.
         labels: Integers of the same shape, or with one channel for all. 0 is the background.
@@ -71,8 +73,8 @@ def label_values(source: Source, rules: Rules = DEFAULT_RULES) -> list[int]:
 
 def _image(source: Source, rules: Rules) -> tuple[Stored, list[np.ndarray], Channels]:
     """What gives the grid, each channel's (S, H, W) on it, and their names."""
-    if source.reader is read_case:
-        volumes = _modalities(source, rules.reader_version)[0]
+    if modalities := source.reader and getattr(getmodule(source.reader), "_modalities", None):
+        volumes = modalities(source, rules.reader_version)[0]
         first = Stored(volumes[0].values, None, affine=volumes[0].affine)
         return first, [volume.values[..., 0] for volume in volumes], source.channels
     if source.reader:
@@ -82,8 +84,8 @@ def _image(source: Source, rules: Rules) -> tuple[Stored, list[np.ndarray], Chan
         raise UserError(f"it holds {len(stacks)} volumes, and radiomics describes one; save the one you want alone")
     stored = _as_channels(stacks, names) if names else stacks[0]
     if not names and stored.values.shape[-1] == 3:
-        colour = torch.from_numpy(stored.values.astype(np.float32)).permute(0, 3, 1, 2)
-        stored = replace(stored, values=to_grey(colour).permute(0, 2, 3, 1).numpy())
+        red, green, blue = np.split(stored.values.astype(np.float32), 3, -1)
+        stored = replace(stored, values=green + RED * (red - green) + BLUE * (blue - green))
     return stored, list(np.moveaxis(stored.values, -1, 0)), names
 
 

@@ -19,7 +19,7 @@ VALUES_AT_ONCE = 2**21
 
 
 def discretise(values: Tensor, bins: int, bin_width: float | None) -> Tensor:
-    """Each row's grey levels from 1 (IBSI 2.7). Bins of a fixed width start at the last multiple of it below the row."""
+    """Each row's grey levels from 1 (IBSI 2.7). Bins of a fixed width have their edges at its multiples."""
     values = values.double()
     low, high = values.amin(1, keepdim=True), values.amax(1, keepdim=True)
     if not (high - low).isfinite().all():

@@ -32,11 +32,11 @@ def volume_and_surface(inside: Tensor, spacing: Tensor) -> tuple[Tensor, Tensor]
 
 @cache
 def _tables(dimensions: int) -> tuple[Tensor, Tensor]:
-    """For each kind of unit cell, the volume that is inside, and its facets' outward normals, as long as their areas."""
+    """For each kind of unit cell, the volume inside, and its facets' outward normals, as long as their areas."""
     corners = [corner[::-1] for corner in product((0, 1), repeat=dimensions)]
     volumes, normals = np.zeros(2 ** len(corners)), np.zeros((2 ** len(corners), 5, dimensions))
     for number in range(len(volumes)):
-        inside = {corner for bit, corner in enumerate(corners) if number >> bit & 1}
+        inside: set[Point] = {corner for bit, corner in enumerate(corners) if number >> bit & 1}
         facets = _segments(SQUARE, inside) if dimensions == 2 else _triangles(inside)
         # By Gauss's theorem for the field (x, 0, 0), which leaves through the facets and through the side x = 1.
         side = sum(1 << bit for bit, corner in enumerate(corners[1::2]) if corner in inside)
@@ -48,7 +48,7 @@ def _tables(dimensions: int) -> tuple[Tensor, Tensor]:
 
 
 def _segments(square: Facet, inside: set[Point]) -> Iterator[Facet]:
-    """The cuts that part each run of a square's corners that are inside from the rest, with the inside to their left."""
+    """The cuts that part each run of a square's inside corners from the rest, with the inside to their left."""
     sides = list(zip(square, (*square[1:], square[0]), strict=True))
     crossed = [
         (a in inside, tuple((p + q) / 2 for p, q in zip(a, b, strict=True)))
@@ -77,11 +77,9 @@ def _spanned(loop: Facet) -> tuple[float, tuple[Facet, ...]]:
     choices = []
     for i in range(1, len(loop) - 1):
         triangle = loop[0], loop[i], loop[-1]
-        if any({point[axis] for point in triangle} in ({0}, {1}) for axis in range(3)):
-            continue  # It lies in a face, where the next cell may put one too.
         (left_area, left), (right_area, right) = _spanned(loop[: i + 1]), _spanned(loop[i:])
         choices.append((round(left_area + right_area + math.hypot(*_normal(triangle)), 9), (*left, triangle, *right)))
-    return max(choices, default=(0 if len(loop) == 2 else -math.inf, ()))
+    return max(choices, default=(0, ()))
 
 
 def _normal(facet: Facet) -> Point:

@@ -18,7 +18,7 @@ FAMILIES: dict[str, Any] = {"first_order": first_order, "shape": shape, "glcm": 
 
 
 class Radiomics(nn.Module):
-    """Values in any units, and their label maps, to float32 (B, F). An absent label has no volume, and NaN for the rest.
+    """Values in any units, and their label maps, to float32 (B, F). An absent label has volume 0, and otherwise NaN.
 
     Args:
         families: Some of first_order, shape, glcm, glrlm and glszm.
@@ -80,7 +80,8 @@ class Radiomics(nn.Module):
     def forward(
         self, values: Tensor, label_maps: Tensor | None = None, spacing: Sequence[float] | Tensor | None = None
     ) -> Tensor:
-        """
+        """Each region is described within its own bounding box, in float64.
+
         Args:
             values: (B, C, H, W) or (B, C, D, H, W).
             label_maps: Integers or bools, with 1 or C channels or without that axis. By default all is label 1.

@@ -40,10 +40,10 @@ def shape(region: Region, spacing: Tensor) -> Tensor:
 
 def _diameter(region: Region, points: Tensor, spacing: Tensor) -> Tensor:
     """The greatest distance between the mesh's vertices, which lie half a step beyond two voxels along one axis."""
-    flat, margin = region.inside.view(torch.uint8).flatten(), max(region.steps)
+    flat = region.inside.view(torch.uint8).flatten()
     between = torch.zeros_like(flat)  # A voxel that lies between two others is no corner of the convex hull.
     for step in region.steps:
-        between[margin:-margin] |= flat.roll(step)[margin:-margin] & flat.roll(-step)[margin:-margin]
+        between |= flat.roll(step) & flat.roll(-step)
     corners = points[between.index_select(0, region.places) == 0]
     ends = corners + spacing.diag()[:, None]
     rows = max(1, DISTANCES_AT_ONCE // ends.numel())
