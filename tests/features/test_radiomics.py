@@ -148,7 +148,7 @@ def test_each_item_channel_and_label_is_described_as_if_alone(device, monkeypatc
     ]
     module = Radiomics(labels=[1, 2], channels=["ED", "ES"], dimensions=3)
     assert "es_label2_shape_volume" in module.names
-    for at_once in (2**21, 1):
+    for at_once in (2**21, 50):
         monkeypatch.setattr(intensities, "VALUES_AT_ONCE", at_once)
         rows = torch.cat([module(values.to(device), own.to(device), spacing) for own in (maps, maps[:, :1])])
         assert rows.device.type == torch.device(device).type

@@ -11,15 +11,15 @@ POSITIVE = set(NAMES)
 
 def join(zones: Tensor, first: Tensor, second: Tensor) -> Tensor:
     """`zones` gives each voxel the lowest number in its zone. Returns that, once these pairs of voxels are joined."""
-    while len(first):
+    while True:
         first, second = zones.index_select(0, first), zones.index_select(0, second)
-        apart = (first != second).nonzero()[:, 0]
+        if not len(apart := (first != second).nonzero()[:, 0]):
+            return zones
         first, second = first.index_select(0, apart), second.index_select(0, apart)
         # Each zone hooks onto its lowest neighbour, and the chains are then halved until they are one link long.
         zones.scatter_reduce_(0, torch.maximum(first, second), torch.minimum(first, second), "amin")
         while not (shorter := zones.index_select(0, zones)).equal(zones):
             zones = shorter
-    return zones
 
 
 def glszm(zones: Tensor, levels: Tensor, size: int) -> Tensor:

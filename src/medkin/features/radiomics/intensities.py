@@ -73,9 +73,9 @@ def _texture(levels: Tensor, counts: Tensor, region: Region, families: Collectio
         if "glrlm" in families:
             runs = glrlm(greys, repeats, counts.repeat_interleave(directions, 0))
             found["glrlm"].append(runs.view(channels, directions, -1))
-        if "glszm" in families:
-            channel = repeats // len(voxels)
-            at, offset = repeats - channel * len(voxels), channel * levels.shape[1]
+        for some in repeats.split(VALUES_AT_ONCE) if "glszm" in families else ():
+            channel = some // len(voxels)
+            at, offset = some - channel * len(voxels), channel * levels.shape[1]
             zones = join(zones, voxels.index_select(0, at) + offset, voxels[1:].index_select(0, at) + offset)
     means = {family: torch.cat(parts, 1).mean(1) for family, parts in found.items()}
     if "glcm" in means and not (flat[steps[0] :] & flat[: -steps[0]]).max():

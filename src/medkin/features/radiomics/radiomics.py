@@ -102,8 +102,7 @@ class Radiomics(nn.Module):
     ) -> None:
         found = {"shape": shape.shape(region, spacing).expand(len(channels), -1)} if "shape" in self.families else {}
         if others := [family for family in self.families if family != "shape"]:
-            inside = values[channels.start : channels.stop][:, *region.coordinates.T]
-            inside = inside if inside.dtype == torch.float64 else inside.float()
+            inside = region.select(values[channels.start : channels.stop])
             found |= intensity_features(inside, region, others, self.bins, self.bin_width)
         for family, features in found.items():
             for channel, own in zip(channels, features, strict=True):

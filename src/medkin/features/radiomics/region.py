@@ -14,23 +14,25 @@ class Region:
     Attributes:
         inside: The mask within its bounding box, with one voxel of background all round.
         places: Where its N voxels lie in `inside`, once that is flattened.
-        coordinates: (N, axes), the voxels' indices in the whole mask.
         steps: For each of the 4 or 13 directions, how far apart two neighbours' places are.
     """
 
     def __init__(self, mask: Tensor) -> None:
-        corner = []
+        self._box = []
         for axis in range(mask.ndim):
             others = [other for other in range(mask.ndim) if other != axis]
             first, last = mask.view(torch.uint8).amax(others).nonzero()[[0, -1], 0].tolist()
             mask = mask.narrow(axis, first, last - first + 1)
-            corner.append(first - 1)
+            self._box.append(slice(first, last + 1))
         self.inside = pad(mask, (1, 1) * mask.ndim).contiguous()
-        strides, found = self.inside.stride(), self.inside.nonzero()
-        self.places = (found * found.new_tensor(strides)).sum(1)
-        self.coordinates = found.add_(found.new_tensor(corner))
-        moves = product(*((-stride, 0, stride) for stride in strides))
+        self.places = self.inside.flatten().nonzero()[:, 0]
+        moves = product(*((-stride, 0, stride) for stride in self.inside.stride()))
         self.steps = [step for step in map(sum, moves) if step > 0]
+
+    def select(self, values: Tensor) -> Tensor:
+        """(C, N): the voxels' values, from channels of the whole mask's shape."""
+        boxes = (own[*self._box].to(torch.promote_types(values.dtype, torch.float32)) for own in values)
+        return torch.stack([pad(box, (1, 1) * box.ndim).flatten().index_select(0, self.places) for box in boxes])
 
     def lines(self, steps: list[int]) -> Tensor:
         """(directions, M): the voxels' numbers, from 1, along one line after another. 0 stands for each break.

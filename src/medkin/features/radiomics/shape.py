@@ -27,11 +27,11 @@ DISTANCES_AT_ONCE = 2**22
 
 def shape(region: Region, spacing: Tensor) -> Tensor:
     """(F), in the units of `spacing`."""
-    dimensions, points = len(spacing), region.coordinates * spacing
+    dimensions, points = len(spacing), region.inside.nonzero().double().mul_(spacing)
     volume, surface = volume_and_surface(region.inside, spacing)
     ball = (36 * math.pi * volume**2) ** (1 / 3) if dimensions == 3 else (4 * math.pi * volume).sqrt()
     sizes = volume, len(points) * spacing.prod(), surface, surface / volume, ball / surface
-    centred = points - points.mean(0)
+    centred = points.sub_(points.mean(0))
     axes = 4 * torch.linalg.eigvalsh(centred.T @ centred / max(len(points) - 1, 1)).flip(0).clamp(min=0).sqrt()
     ratios = torch.where(axes[0] > 0, axes[1:] / axes[0], 1)
     diameter = _diameter(region, centred, spacing)
