@@ -3,9 +3,12 @@ model:
   class_path: medkin.training.Classifier
   init_args:
     backbones:
-      - {class_path: StageStatistics, group: whole}
-      - {class_path: StageStatistics, group: region, view: region}
-      - {class_path: StageStatistics, group: surroundings, view: surroundings}
+      - {class_path: StageStatistics, group: whole, init_args: {name: mobilenetv3_large_100.ra_in1k}}
+      - {class_path: StageStatistics, group: region, view: region, init_args: {name: mobilenetv3_large_100.ra_in1k}}
+      - class_path: StageStatistics
+        group: surroundings
+        view: surroundings
+        init_args: {name: mobilenetv3_large_100.ra_in1k}
       - class_path: StageStatistics
         group: dinov2
         view: region

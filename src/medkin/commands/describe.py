@@ -16,6 +16,7 @@ from medkin.console import listing, say
 from medkin.data.catalogue import data_root, refuse_unreadable, require_modalities, scan_notes
 from medkin.data.layouts.scan import scan
 from medkin.data.tables.annotations import Annotations
+from medkin.data.units import units_of, with_unit_labels
 from medkin.errors import UserError
 from medkin.model.parts import Spec, classes_in, complete
 from medkin.output import output_if
@@ -43,6 +44,7 @@ def describe(
     """`id`, `label`, `patient` and the named columns, at each image's own resolution unless `data.size` is given.
 
     A row is a picture or a slice. With `Radiomics` it is a whole case or, if `per` is "lesion", a piece of one label.
+    With `data.unit` it is the mean of a case's or patient's rows.
     """
     if output:
         check_table_path(output)
@@ -58,6 +60,8 @@ def describe(
         raise UserError(f"--per cannot be {per}. Give case or lesion.")
     if per == "lesion" and others:
         raise UserError("--per lesion works with --features radiomics alone. Drop it, or the other features.")
+    if per == "lesion" and data.unit != "item":
+        raise UserError(f"--per lesion and --data.unit {data.unit} each say what a row is. Drop one of the two.")
     if radiomics:
         refuse_idle(radiomics, data, region)
     found = scan(data_root(data), data)
@@ -88,9 +92,20 @@ def describe(
     table = pd.concat([items[["id", "label", "patient"]], values], axis=1)
     if not radiomics and len(ids := items["id"][values.isna().all(axis=1)]):
         notes.append(f"{len(ids):,} items have an empty mask or region, so their cells are blank: {listing(ids, 3)}.")
+    if data.unit != "item":
+        cases = pd.Series([sources[i].id for i in items["source"]])
+        items = items.assign(case=cases, known_patient=items["patient"].notna(), patient=items["patient"].fillna(cases))
+        items, pooled = with_unit_labels(items, labelling.task, data.unit, strict=False)
+        units, notes = units_of(items, data.unit), notes + pooled
+        units = units.assign(label=units[labelling.task.column], patient=units["patient"].where(units["known_patient"]))
+        values = values.groupby(items[data.unit], sort=False).mean().reset_index(drop=True)
+        table = pd.concat([units[["id", "label", "patient"]], values], axis=1)
     say(*notes, *labelling.notes)
     if output_file:
         output_file.write(partial(write_table, table))
-        count, rows = values.select_dtypes("float32").shape[1], "items" if others else f"{per}s"
+        count, rows = (
+            values.select_dtypes("float32").shape[1],
+            f"{data.unit if others or data.unit != 'item' else per}s",
+        )
         say(f"Wrote {count:,} features of {len(table):,} {rows} to {output}")
     return table

@@ -17,7 +17,7 @@ from medkin.errors import UserError
 from medkin.features import Radiomics
 from medkin.io.channels import Channels
 from medkin.io.label_maps import MOST_LABELS
-from medkin.io.labelled import Labelled, label_values, read_with_channels
+from medkin.io.labelled import Geometry, Labelled, label_values, read_with_channels
 from medkin.io.source import Source
 from medkin.model.parts import build
 
@@ -28,21 +28,13 @@ FROM_THE_DATA = {"channels": None, "dimensions": 2, "shared_map": False}
 class Kind(NamedTuple):
     """What decides a source's columns and their units."""
 
-    dimensions: int
+    geometry: Geometry
     channels: Channels
-    shared_map: bool
-    millimetres: bool
 
     def require(self, other: "Kind", names: str) -> None:
-        differences = (
-            "one is a picture and the other a volume",
-            "their channels differ",
-            "only one has a mask for each channel",
-            "only one states its spacing, so sizes would mix millimetres and pixels",
-        )
-        for ours, theirs, difference in zip(self, other, differences, strict=True):
-            if ours != theirs:
-                raise UserError(f"{names} cannot share a table, as {difference}. Describe them apart.")
+        difference = self.geometry.difference(other.geometry)
+        if difference := "their channels differ" if self.channels != other.channels else difference:
+            raise UserError(f"{names} cannot share a table, as {difference}. Describe them apart.")
 
 
 def refuse_idle(specs: list[dict[str, Any]], data: DataOptions, region: object) -> None:
@@ -74,7 +66,7 @@ class RadiomicsTable:
         sources = [
             one if one.masks or not one.segmentation else replace(one, masks=(one.segmentation,)) for one in sources
         ]
-        if whole := [source.id for source in sources if not source.masks]:
+        if whole := [source.id for source in sources if not source.is_masked]:
             self.notes.append(f"With no mask, so described whole as label 1: {len(whole):,} ({listing(whole, 3)}).")
         self.labels = self._labels(sources)
         first: tuple[Kind, str] | None = None
@@ -84,7 +76,7 @@ class RadiomicsTable:
             if found is None:
                 continue
             (kind, names, rows, filled), id = found, sources[number].id
-            if only_pictures and kind.dimensions == 3:
+            if only_pictures and kind.geometry.dimensions == 3:
                 raise UserError(
                     f"Radiomics gives the volume {id} one row, and other --features one a slice. Describe them apart."
                 )
@@ -93,7 +85,7 @@ class RadiomicsTable:
             keys += [{"id": id, "source": number} | key for key, _ in rows]
             values += [row for _, row in rows]
             empty += [] if filled else [id]
-        if first and not first[0].millimetres:
+        if first and not first[0].geometry.in_mm:
             self.notes.append("No file states its spacing, so sizes are in pixels.")
         if empty:
             outcome = "they have no row" if per == "lesion" else "their cells are blank"
@@ -127,8 +119,8 @@ class RadiomicsTable:
 
     def _build(self, kind: Kind, per: str) -> list[Radiomics]:
         """A lesion comes as a mask of its own, and in one channel alone where each has its own map."""
-        channels = kind.channels if per == "case" or kind.shared_map else ()
-        settled = {"channels": channels, "dimensions": kind.dimensions, "shared_map": kind.shared_map}
+        channels = kind.channels if per == "case" or kind.geometry.shared_map else ()
+        settled = {"channels": channels, "dimensions": kind.geometry.dimensions, "shared_map": kind.geometry.shared_map}
         labels = [(spec["init_args"]["labels"] or self.labels) if per == "case" else None for spec in self.specs]
         return [
             build(spec | {"init_args": spec["init_args"] | settled | {"labels": own}})
@@ -145,7 +137,7 @@ class RadiomicsTable:
         # The rest are still read, so that the refusal names every broken file.
         if self.unreadable and not self.data.skip_unreadable:
             return None
-        kind = Kind(whole.values.ndim - 1, channels, len(whole.labels) == 1, whole.spacing is not None)
+        kind = Kind(whole.geometry, channels)
         modules, rows = self._modules(kind, per), []
         wanted = sorted({label for spec in self.specs for label in spec["init_args"]["labels"] or self.labels or [1]})
         for key, (values, labels, spacing) in lesions(whole, channels, wanted) if per == "lesion" else [({}, whole)]:

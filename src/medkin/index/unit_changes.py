@@ -34,8 +34,8 @@ def find_unit_changes(indexed: pd.DataFrame, items: pd.DataFrame, unit: str, tab
         present = {value for member in now for value in member.values()}
         if absent := [member["path"] for member in then if present.isdisjoint(member.values())]:
             raise UserError(
-                f"The index pools {listing(dict.fromkeys(absent), 3)} into the {unit} {name}, and this data lacks that. "
-                f"Give all of the {unit}'s files, or another id if it is another {unit}."
+                f"The index pools {listing(dict.fromkeys(absent), 3)} into the {unit} {name}, and this data lacks "
+                f"that. Give all of the {unit}'s files, or another id if it is another {unit}."
             )
     if (renamed := ~known & among(units["inputs"], indexed["inputs"])).any():
         raise UserError(

@@ -23,7 +23,7 @@ SPIKES = 0.001  # The share of voxels at each end that may not sway the mean and
 
 
 def read_case(source: Source, rules: Rules) -> Decoded:
-    volumes, format = _modalities(source, rules.reader_version)
+    volumes, format = read_modalities(source, rules.reader_version)
     plane = rules.plane if rules.plane in PLANES else "axial"
     volumes = [volume.turned(PLANES[plane]) for volume in volumes]
     grid = volumes[0]
@@ -55,7 +55,7 @@ def read_case(source: Source, rules: Rules) -> Decoded:
     )
 
 
-def _modalities(source: Source, version: int) -> tuple[list[Volume], str]:
+def read_modalities(source: Source, version: int) -> tuple[list[Volume], str]:
     """T1, T1ce, T2 and FLAIR on one grid, and their format."""
     if len(source.files) == 1:
         stacked = _volumes(source.files[0][0], version)

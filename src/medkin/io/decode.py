@@ -53,7 +53,7 @@ def decode(source: Source, rules: Rules = DEFAULT_RULES) -> Decoded:
             if source.boxes is not None:
                 raise UserError("it is cropped as it is read, so boxes do not fit it; give it a mask")
             return source.reader(source, rules)
-        stacks, names, format = _stacks(source, rules)
+        stacks, names, format = read_stacks(source, rules)
         if names and len(rules.window) > 1:
             raise UserError("it has channels of its own, so windows cannot be its channels; give one --data.window")
         phases = len(stacks) if format in VOLUME_FORMATS and not names else 1
@@ -63,7 +63,7 @@ def decode(source: Source, rules: Rules = DEFAULT_RULES) -> Decoded:
         stacks = [replace(part.stored, values=one) for part in parts for one in np.split(part.stored.values, phases)]
         windowed = any(part.windowed for part in parts)
         return replace(
-            as_items([_as_channels(stacks, names)] if names else stacks, format, source, rules),
+            as_items([as_channels(stacks, names)] if names else stacks, format, source, rules),
             depth=max((stored.depth for stored in stacks if stored.depth), default=None),
             channels=tuple(rules.window) if windowed and len(rules.window) > 1 else names,
             units=tuple(part.units for part in parts),
@@ -71,7 +71,7 @@ def decode(source: Source, rules: Rules = DEFAULT_RULES) -> Decoded:
         )
 
 
-def _stacks(source: Source, rules: Rules) -> tuple[list[Stored], Channels, str]:
+def read_stacks(source: Source, rules: Rules) -> tuple[list[Stored], Channels, str]:
     """What its files hold, the channels' names if each stack is a channel, and the format."""
     if source.member:
         return [read_row(source.files[0][0], *source.member)], (), "npz"
@@ -95,7 +95,7 @@ def _read_channel(files: tuple[Path, ...], rules: Rules) -> tuple[Stored, str]:
         return stacks[0], format
 
 
-def _as_channels(channels: list[Stored], names: Channels) -> Stored:
+def as_channels(channels: list[Stored], names: Channels) -> Stored:
     """Grey pictures of one size, or grey volumes on the first one's grid."""
     first, planes = channels[0], []
     for name, channel in zip(names, channels, strict=True):

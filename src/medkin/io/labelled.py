@@ -1,7 +1,6 @@
 """A source as radiomics needs it: its own values on its own grid, with the labels of its masks."""
 
 from dataclasses import replace
-from inspect import getmodule
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +9,9 @@ import torch
 from torch import Tensor
 
 from medkin.errors import UserError
+from medkin.io.boxes import draw_boxes
 from medkin.io.channels import Channels
-from medkin.io.decode import DEFAULT_RULES, _as_channels, _stacks
+from medkin.io.decode import DEFAULT_RULES, as_channels, read_stacks
 from medkin.io.formats import reading, stem
 from medkin.io.intensity import Stored
 from medkin.io.label_maps import as_labels, merged
@@ -20,6 +20,22 @@ from medkin.io.source import Rules, Source
 from medkin.io.volume import Volume
 
 RED, BLUE = 0.2125, 0.0721  # Their shares of the luminance, as in `to_grey`.
+
+
+class Geometry(NamedTuple):
+    """What two sources must share for their radiomics to compare."""
+
+    dimensions: int
+    shared_map: bool
+    in_mm: bool
+
+    def difference(self, other: "Geometry") -> str | None:
+        reasons = (
+            "one is a picture and the other a volume",
+            "only one has a mask for each channel",
+            "only one states its spacing, so sizes would mix millimetres and pixels",
+        )
+        return next((reason for ours, theirs, reason in zip(self, other, reasons, strict=True) if ours != theirs), None)
 
 
 class Labelled(NamedTuple):
@@ -35,6 +51,16 @@ class Labelled(NamedTuple):
     labels: Tensor
     spacing: tuple[float, ...] | None
 
+    @property
+    def present(self) -> list[int]:
+        """The labels above 0 that it has."""
+        labels = self.labels.numpy()
+        return np.unique(labels[labels > 0]).tolist()
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(self.values.ndim - 1, len(self.labels) == 1, self.spacing is not None)
+
 
 def read_labelled(source: Source, rules: Rules = DEFAULT_RULES) -> Labelled:
     """With no mask, all is label 1. Any failure is a UserError that names the file."""
@@ -47,6 +73,10 @@ def read_with_channels(source: Source, rules: Rules = DEFAULT_RULES) -> tuple[La
         stored, planes, names = _image(source, rules)
         shape, grid = stored.values.shape, None if stored.affine is None else Volume(stored.values, stored.affine)
         maps = _maps(source, rules, shape, grid, len(planes)) if source.masks else [np.ones(shape[:3], np.uint8)]
+        if source.boxes is not None:
+            if shape[0] > 1:
+                raise UserError("radiomics takes boxes on pictures only; give the volume a mask")
+            maps = [draw_boxes(source.boxes, shape)[..., 0].astype(np.uint8)]
         spacing = stored.spacing[::-1] if stored.spacing and shape[0] == 1 else None
         if grid:
             if stored.heights is not None:  # Sizes need an even grid, so the nearest slice stands in for a missing one.
@@ -73,16 +103,14 @@ def label_values(source: Source, rules: Rules = DEFAULT_RULES) -> list[int]:
 
 def _image(source: Source, rules: Rules) -> tuple[Stored, list[np.ndarray], Channels]:
     """What gives the grid, each channel's (S, H, W) on it, and their names."""
-    if modalities := source.reader and getattr(getmodule(source.reader), "_modalities", None):
-        volumes = modalities(source, rules.reader_version)[0]
+    if source.volumes:
+        volumes = source.volumes(source, rules.reader_version)[0]
         first = Stored(volumes[0].values, None, affine=volumes[0].affine)
         return first, [volume.values[..., 0] for volume in volumes], source.channels
-    if source.reader:
-        raise UserError("its layout has a reader of its own, which gives no stored values; save its channels as files")
-    stacks, names, _ = _stacks(source, rules)
+    stacks, names, _ = read_stacks(source, rules)
     if len(stacks) > 1 and not names:
         raise UserError(f"it holds {len(stacks)} volumes, and radiomics describes one; save the one you want alone")
-    stored = _as_channels(stacks, names) if names else stacks[0]
+    stored = as_channels(stacks, names) if names else stacks[0]
     if not names and stored.values.shape[-1] == 3:
         red, green, blue = np.split(stored.values.astype(np.float32), 3, -1)
         stored = replace(stored, values=green + RED * (red - green) + BLUE * (blue - green))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from itertools import chain
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 
@@ -73,6 +73,7 @@ class Source:
         channels: Their names, unless it is a grey or colour picture.
         layout: The name of the layout that found a case.
         reader: What decodes it, where its channels need more than to be stacked.
+        volumes: What then gives its channels' own values on one grid, and their format, from a `reader_version`.
         member: Its array's name and its row there, where one file holds many sources.
         slice_uids: The SOPInstanceUID of each of a series' files.
         boxes: In place of `masks`, the rectangles whose union is the region. With none, the region is empty.
@@ -91,6 +92,7 @@ class Source:
     channels: Channels = ()
     layout: str | None = None
     reader: Callable[["Source", Rules], "Decoded"] | None = None
+    volumes: Callable[["Source", int], tuple[list[Any], str]] | None = None
     member: tuple[str, int] | None = None
     slice_uids: tuple[str, ...] = ()
     boxes: tuple[Box, ...] | None = None

@@ -102,7 +102,7 @@ class Design:
             task=task,
             per_case=catalogue.per_case,
             masked=reads_regions(parts, items, data.options, strict=not self.without),
-            label_maps=label_maps(parts, items, catalogue.options),
+            label_maps=label_maps(parts, catalogue.items[catalogue.items["split"].notna()], catalogue.options),
             columns={} if COLUMNS in self.without else fit_columns(items),
         )
 

@@ -12,9 +12,8 @@ from medkin.data.options import DataOptions
 from medkin.data.originals import Original, by_source, fill_by_source
 from medkin.errors import UserError
 from medkin.imaging.views import WHOLE
-from medkin.io.labelled import read_labelled
+from medkin.io.labelled import Geometry, read_labelled
 from medkin.model.branches import is_radiomics
-from medkin.model.measurements import geometry, in_words
 from medkin.model.recipe import Recipe
 from medkin.user import cache_folder
 
@@ -61,21 +60,23 @@ def label_maps(parts: dict[str, Any], items: pd.DataFrame, options: DataOptions)
 
     def survey(original: Original) -> tuple[np.ndarray, Any]:
         labelled = read_labelled(original.source, original.rules)
-        return np.empty(0), [
-            geometry(labelled),
-            np.flatnonzero(np.bincount(labelled.labels.flatten().numpy())).tolist(),
-        ]
+        return np.empty(0), [labelled.geometry, labelled.present]
 
     firsts, store = by_source(items)[0], Store(cache_folder(options.cache_dir), "labels", options.reader_version)
-    entries = fill_by_source(firsts, store, survey, "Reading the masks")
-    geometries, labels = zip(*(json.loads(entry.facts) for entry in entries), strict=True)
-    for case, own in zip(firsts["case"], geometries, strict=True):
-        if own != geometries[0]:
+    sources = [original.source for original in firsts["original"]]
+    if unused := [source.segmentation for source in sources if source.segmentation and not source.is_masked]:
+        raise UserError(
+            f"Radiomics measures the labels of a mask, and these cases have none. Name one such as {unused[0].name} by "
+            "--data.mask_pattern, with a --data.target that it does not give."
+        )
+    found = [json.loads(entry.facts) for entry in fill_by_source(firsts, store, survey, "Reading the masks")]
+    geometry = Geometry(*found[0][0])
+    for source, (own, _) in zip(sources, found, strict=True):
+        if difference := geometry.difference(Geometry(*own)):
             raise UserError(
-                f"{firsts['case'].iloc[0]} is {in_words(geometries[0])}, and {case} is {in_words(own)}, so their "
-                "radiomics do not compare. Keep images of different kinds apart."
+                f"The radiomics of {sources[0].id} and {source.id} do not compare, as {difference}. Keep them apart."
             )
-    return geometries[0] | {"labels": sorted(set().union(*labels) - {0}) or [1]}
+    return geometry._asdict() | {"labels": sorted({label for _, labels in found for label in labels}) or [1]}
 
 
 def region_notes(recipe: Recipe, items: pd.DataFrame) -> list[str]:

@@ -9,7 +9,7 @@ from typing import ClassVar
 from medkin.data.layouts.folders import Folders, is_hidden
 from medkin.data.layouts.layout import Layout
 from medkin.data.layouts.mask_names import is_mask_folder
-from medkin.io.brats import MODALITIES, TUMOUR_LABELS, read_case
+from medkin.io.brats import MODALITIES, TUMOUR_LABELS, read_case, read_modalities
 from medkin.io.formats import DICOM_SUFFIXES, NIFTI_SUFFIXES, stem
 from medkin.io.source import Source
 
@@ -113,4 +113,4 @@ def _case(name: str, path: Path, files: tuple[tuple[Path, ...], ...], segmentati
     if match := re.fullmatch(r"(BraTS2021_)?(\d{5})", name, re.I):
         aliases = (match[2] if match[1] else f"BraTS2021_{name}",)
     source = Source(name, "case", path, files, segmentation, label=grade, patient=patient, aliases=aliases)
-    return replace(source, channels=MODALITIES, layout=BraTS.name, reader=read_case)
+    return replace(source, channels=MODALITIES, layout=BraTS.name, reader=read_case, volumes=read_modalities)
