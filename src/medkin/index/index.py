@@ -43,6 +43,11 @@ def as_gallery(items: pd.DataFrame, embeddings: Tensor, task: Task, ranking: Ran
     return Embedded(embeddings, None, torch.tensor(pd.factorize(items["patient"])[0]), groups)
 
 
+def weights_of(items: pd.DataFrame) -> Tensor:
+    """The first indexes hold none, and nor do those of pictures."""
+    return torch.tensor(items.reindex(columns=["weight"])["weight"].fillna(1).to_numpy(np.float32))
+
+
 def checksum(items: pd.DataFrame, embeddings: Tensor) -> str:
     """Of some rows of both files, evenly spread. It shows whether they still belong together, and to their header."""
     rows = np.linspace(0, len(items) - 1, CHECKED_ROWS).astype(int)
@@ -204,7 +209,8 @@ class Index:
         items = queries.items.assign(query=queries.items["id"], patient=self.patients_of(queries.items), far=far)
         if by == "patient":
             owners = codes(items["patient"], distinct(items["patient"]))
-            scores, rows = top_patients(ranking, asked._replace(patients=owners.to(device)), gallery, k)
+            weights = weights_of(items).to(device), weights_of(self.items).to(device)
+            scores, rows = top_patients(ranking, asked._replace(patients=owners.to(device)), gallery, k, weights)
             items["far"] = items.groupby("patient")["far"].transform("mean") > 0.5
             items = items.drop_duplicates("patient").assign(query=lambda chosen: chosen["patient"])
         return self.table(items, scores[:, :k].cpu().numpy(), rows[:, :k].cpu().numpy(), self.reference(ranking))

@@ -48,6 +48,7 @@ def index_rows(outputs: Outputs, task: Task) -> pd.DataFrame:
     if task.column != "label":
         items["predicted"] = None
     extra = ["key_item", "members"] if "key_item" in items else BOX if items[BOX[0]].notna().any() else []
+    extra = [*extra, "weight"] if items["slice"].notna().any() else extra
     items = items[[*TEXT_COLUMNS, "slice", "known_patient", "value", *task.output_columns, *LATER_COLUMNS, *extra]]
     return items.astype(dict.fromkeys([*TEXT_COLUMNS, *LATER_COLUMNS], "string"))
 
