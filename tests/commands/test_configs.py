@@ -1,5 +1,7 @@
 """Every shipped config, with its real networks, through fit, test, export and search."""
 
+import shutil
+
 import numpy as np
 import pytest
 import timm
@@ -46,7 +48,7 @@ def local_weights(config, folder):
 
 def test_the_documented_configs_are_all_there():
     methods = "denception_brats denception_oct deep_rnn_mksift rdbsm_colour_texture rdbsm_resnet_squeezenet"
-    others = "vesselness_forest colour_nmi fusion_resnet_squeezenet instant fusion fusion_large"
+    others = "vesselness_forest colour_nmi fusion_resnet_squeezenet instant fusion fusion_large lesion radiomics"
     assert {f"{name}.yaml" for name in f"{methods} {others}".split()} <= set(CONFIGS)
 
 
@@ -56,6 +58,13 @@ def test_a_config_runs_end_to_end(config, folder, device, tmp_path):
     options |= {"trainer.accelerator": device.type, "trainer.devices": 1} | local_weights(config, tmp_path)
     options |= {} if "brats" in config else {"data.root": folder}
     options |= {"model.keypoints": 12} if "rnn" in config else {}
+    if config == "lesion.yaml":
+        options |= {"data.root": shutil.copytree(folder, tmp_path / "data"), "data.mask_pattern": "{stem}_mask.png"}
+        for n, path in enumerate(sorted(options["data.root"].glob("*/*"))):
+            save(
+                np.pad(np.full((9, 12), 255, "u1"), ((n % 20, 31 - n % 20), (5, 31))),
+                path.with_stem(f"{path.stem}_mask"),
+            )
     run = fit(config, options)
     for path in tmp_path.glob("*.pth"):
         path.unlink()

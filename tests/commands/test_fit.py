@@ -156,7 +156,7 @@ def test_masks_reach_the_descriptors_unless_they_tell_the_label(cli, make_folder
     assert cli("export", *FAST[1:], *masked, "--output", "index").code == 0
     assert len(np.unique(np.load("index/embeddings.npy"), axis=0)) == 1
     network = ("fit", "--config", "denception_oct.yaml", "--model.descriptors", "[]", "--data.size", 32)
-    assert "Only descriptors read masks" in cli(*network, *masked[:4]).refusal()
+    assert "Only descriptors and views read masks" in cli(*network, *masked[:4]).refusal()
     for path in root.glob("a/*_mask.png"):
         Image.fromarray(0 * left).save(path)
     assert "gives the label away" in cli(*FAST, *masked).refusal()

@@ -96,11 +96,13 @@ def test_check_counts_a_mistyped_row_as_a_fault(cli, tmp_path):
     assert all(words in outcome.out for words in ("39 of 40 rows match on file", "row 8: 34.pgn", "Faults: 1."))
 
 
-def test_crossval_runs_three_variants_on_the_same_folds(folder, quick, tmp_path):
+def test_crossval_runs_every_variant_on_the_same_folds(folder, quick, tmp_path):
     options = quick | {"data.root": folder, "data.patient_pattern": r"(p\d+)_", "trainer.max_epochs": 1}
     scores = crossval("denception_oct.yaml", tmp_path / "folds", options, folds=2)
     table = pd.read_csv(tmp_path / "folds/predictions.csv")
-    assert table.groupby("model")["id"].nunique().to_dict() == {"backbone": 72, "both": 72, "descriptors": 72}
+    assert table.groupby("model")["id"].nunique().to_dict() == dict.fromkeys(
+        ["both", "backbone", "descriptors", "without_texture", "without_shape"], 72
+    )
     assert table.groupby("patient")["fold"].nunique().max() == 1
     accuracy = (table["predicted"] == table["label"]).groupby(table["model"]).mean()
     assert scores["accuracy"] == pytest.approx(accuracy["both"])
@@ -108,6 +110,7 @@ def test_crossval_runs_three_variants_on_the_same_folds(folder, quick, tmp_path)
     assert scores["both - backbone/accuracy_low"] <= scores["both - backbone/accuracy_high"]
     assert list(load_model(tmp_path / "folds/backbone/fold_0/best.ckpt").widths) == ["denception"]
     assert list(load_model(tmp_path / "folds/descriptors/fold_1/best.ckpt").widths) == ["texture", "shape"]
+    assert list(load_model(tmp_path / "folds/without_shape/fold_1/best.ckpt").widths) == ["texture", "denception"]
     split = pd.read_csv(tmp_path / "folds/both/fold_1/split.csv")
     assert set(split["id"][split["split"] == "test"]) == set(table["id"][table["fold"] == 1])
 

@@ -102,7 +102,7 @@ def test_a_recipe_cannot_be_changed(run):
 
 
 def test_items_have_the_stated_columns(folder):
-    assert set(read_catalogue(DataOptions(root=str(folder), size=32)).items) == {*READ, *CACHED, *ANNOTATED}
+    assert set(read_catalogue(DataOptions(root=str(folder), size=32)).items) == {*READ, *CACHED, *ANNOTATED} - {"fold"}
 
 
 def test_a_query_never_takes_the_row_of_its_namesake_in_another_folder(folder, tmp_path, capsys):

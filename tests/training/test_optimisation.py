@@ -212,7 +212,7 @@ def images(monkeypatch):
     seen = []
 
     def step(module, batch, original=Classifier.training_step):
-        seen.append(unpack(batch, module.device)[0])
+        seen.append(unpack(batch, module.device)[0].images["whole"])
         (backbone,) = module.model.backbones.values()
         with backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
             return original(module, batch)

@@ -71,7 +71,7 @@ def test_tensors_of_any_channels(channels):
     assert len(data.items("val")) and not len(data.items("test"))
     rows = [int(name.removeprefix("train/")) for name in data.items("val")["id"]]
     batch = data.inputs(model, "val")[np.arange(len(rows))]
-    torch.testing.assert_close(batch["images"] / 65535, images[rows], atol=1e-4, rtol=0)
+    torch.testing.assert_close(batch["images"]["whole"] / 65535, images[rows], atol=1e-4, rtol=0)
     assert model.predict(images).shape == (24, 2)
 
 

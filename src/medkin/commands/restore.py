@@ -91,7 +91,9 @@ def chosen_ranking(recipe: Recipe, stored: Settings, settings: Settings, origin:
         return recipe.ranking
     design = model_class(settings.model["class_path"])(**settings.model["init_args"]).design
     old, new = stored.model.get("init_args", {}), settings.model["init_args"]
-    if all(new.get(name, []) == old.get(name, []) for name in ("backbones", "colour_backbones")):
+    if new.get("backbones") == old.get("backbones", ()) and new.get("colour_backbones", []) == old.get(
+        "colour_backbones", []
+    ):
         # Completing them anew could ask a hub.
         design = replace(design, backbones=recipe.parts["backbones"], colour_backbones=())
     wanted = design.parts(recipe.channels) | {

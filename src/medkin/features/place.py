@@ -7,30 +7,29 @@ from medkin.errors import UserError
 from medkin.features.descriptor import Descriptor
 from medkin.features.moments import centre_and_variance
 from medkin.imaging.pixels import as_number
+from medkin.imaging.regions import OtsuRegion
 
 
 class Place(Descriptor):
     """A mask's centre, the logarithms of its width and height, and a coarse map of it, all as shares of the picture.
 
     The map is the mask's lowest cosine waves (its DCT), so two regions' maps agree about as far as they overlap.
+    With no mask it measures `OtsuRegion`'s region.
 
     Args:
         waves: How many waves the map has along each side. 0 leaves it out.
     """
 
-    needs_mask = True
-
     def __init__(self, waves: int = 8) -> None:
         super().__init__()
         if not 0 <= waves <= 32:
             raise UserError(f"Place got waves={waves}: choose from 0 to 32.")
-        self.waves = waves
+        self.waves, self.region = waves, OtsuRegion()
         self.names = [f"place_{name}" for name in ("x", "y", "log_width", "log_height")]
         self.names += [f"place_wave_{down}_{across}" for down in range(waves) for across in range(waves)][1:]
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
-        if mask is None:
-            raise UserError("Place measures a region, and there is none. Give masks, --data.box or a `region`.")
+        mask = self.region(images) if mask is None else mask
         inside = as_number(mask)[:, 0]
         centres, extents, waves = [], [], []
         for profile in (inside.sum(1), inside.sum(2)):
