@@ -6,6 +6,10 @@ model:
       - class_path: Pretrained
         init_args: {name: mobilenetv3_large_100.ra_in1k, frozen_stages: 2}
       - {class_path: StageStatistics, group: statistics, init_args: {name: mobilenetv3_large_100.ra_in1k}}
+    colour_backbones:
+      - class_path: StageStatistics
+        group: dinov2
+        init_args: {name: vit_small_patch14_dinov2.lvd142m, arguments: {dynamic_img_size: true}}
     descriptors:
       - {class_path: GLCM, group: texture}
       - {class_path: LBP, group: texture}

@@ -93,7 +93,7 @@ def test_attention_finds_one_slice_and_names_it(heads, quick, device, tmp_path):
     assert names_the_lesions(table) >= 0.9
     again = predict(run / "best.ckpt", {"data.batch_size": 5})
     pd.testing.assert_frame_equal(table, again, atol=1e-5)
-    np.testing.assert_allclose(load_model(run / "best.ckpt").predict(heads), table.filter(like="prob"), atol=1e-5)
+    np.testing.assert_allclose(load_model(run / "best.ckpt").predict(heads), table.iloc[:, 5:7], atol=1e-5)
 
 
 def test_two_processes_pool_as_one_does(heads, quick, spawn, finish, tmp_path):
@@ -206,6 +206,6 @@ def test_radiomics_learns_sizes_in_millimetres(organs, cli, tmp_path):
 
 
 def test_the_hearts_are_diagnosed(shared, tmp_path):
-    options = {"data.root": shared / "data/cardiac", "data.table": shared / "data/cardiac/labels.csv"}
+    options = {"data.root": shared / "cardiac", "data.table": shared / "cardiac/labels.csv"}
     options |= {"data.modalities": "[ED, ES]", "data.mask_pattern": "{stem}_seg.nii.gz", "data.split_seed": 100}
     assert crossval("radiomics.yaml", tmp_path / "folds", options, ablate=False)["accuracy"] >= 0.93

@@ -11,6 +11,7 @@ from medkin.inference.extracted import batches
 from medkin.inference.inputs import Inputs, unpack
 from medkin.model.model import Model
 from medkin.networks.fusion import Features
+from medkin.networks.pooling import pool_mean, with_one_item
 
 ITEMS_AT_ONCE = 256
 # Where every item gives the same evidence, as under radiomics alone, the one with the most weight is named.
@@ -22,34 +23,40 @@ OF_THE_UNIT = ["id", "split", "copy"]
 def join_units(model: Model, inputs: Inputs, rows: np.ndarray) -> Features:
     """These units' `joined` features, and the row of each one's `key` item.
 
-    Each item is judged as if it were the whole unit. It counts by how far its evidence for the unit's prediction
-    exceeds the mean, times its share of the unit, so a nearly empty slice counts little however odd it looks.
+    Each item is judged by what the model makes of the unit were all its other items like their mean. A nearly empty
+    slice has little weight, and so counts little however odd it looks.
     """
     views, fixed = unpack(inputs[rows], model.device)
     members, weights = zip(*map(inputs.seen, rows), strict=True)
-    items, shares = np.concatenate(members), torch.block_diag(*weights).to(model.device)
     deep = model.trained_features(views) if views else {}
-    attended = {name: model.attention[name](x, shares) for name, x in deep.items()}
-    joined = model.fusion(model.branches(None, fixed) | {name: attended[name] @ x for name, x in deep.items()}).float()
+    shares = {name: model.attention[name](x, torch.block_diag(*weights).to(x)) for name, x in deep.items()}
+    joined = model.fusion(model.branches(None, fixed) | {name: shares[name] @ x for name, x in deep.items()}).float()
+    keys, start = [], 0
+    for unit, (own, weight) in enumerate(zip(members, weights, strict=True)):
+        span, weight, start = slice(start, start + len(own)), weight.to(model.device), start + len(own)
+        found = []
+        means = {name: pool_mean(x[span], weight) for name, x in deep.items()}
+        for some in batches(np.arange(len(own)), ITEMS_AT_ONCE):
+            alone = {
+                name: with_one_item(fixed[name][unit], x.to(model.device), weight[some], weight.sum())
+                for name, x in inputs.of_items(own[some]).items()
+            }
+            attended = {
+                name: means[name].lerp(x[span][some], shares[name][unit, span][some, None]) for name, x in deep.items()
+            }
+            found.append(model.fusion(model.branches(None, alone) | attended).float())
+        keys.append(own[int((evidence(model, joined[unit, None], torch.cat(found)) + TIE_BREAK * weight).argmax())])
+    return {"joined": joined, "key": torch.tensor(keys)}
 
-    def alone(some: np.ndarray) -> Tensor:
-        own = model.each_alone({name: x.to(model.device) for name, x in inputs.of_items(items[some]).items()})
-        return model.fusion(model.branches(None, own) | {name: x[some] for name, x in deep.items()}).float()
 
-    found = evidence(model, joined, torch.cat([alone(some) for some in batches(np.arange(len(items)), ITEMS_AT_ONCE)]))
-    shares = F.normalize(sum(attended.values(), F.normalize(shares, 1)), 1)
-    counted = shares * (found - (shares * found).sum(1, keepdim=True) + TIE_BREAK)
-    return {"joined": joined, "key": torch.from_numpy(items)[counted.argmax(1).cpu()]}
-
-
-def evidence(model: Model, units: Tensor, items: Tensor) -> Tensor:
-    """(B, N): each item's logit of each unit's likeliest class or, with no classes, its likeness to the unit."""
+def evidence(model: Model, unit: Tensor, items: Tensor) -> Tensor:
+    """(N,): each item's logit of the unit's likeliest class or, with no classes, its likeness to the unit."""
     if not (model.task.classes and (heads := model.final_heads())):
-        return F.normalize(model.fusion.likeness(units)) @ F.normalize(model.fusion.likeness(items)).T
-    of_units, of_items = (model.calibration(model.final_logits(x, heads)) for x in (units, items))
+        return F.cosine_similarity(model.fusion.likeness(unit), model.fusion.likeness(items))
+    of_unit, of_items = (model.calibration(model.final_logits(x, heads)) for x in (unit, items))
     if model.task.link.joint:
         of_items = of_items - of_items.mean(1, keepdim=True)
-    return of_items.T[of_units.argmax(1)]
+    return of_items[:, of_unit.argmax()]
 
 
 def with_key_items(inputs: Inputs, keys: Tensor) -> pd.DataFrame:

@@ -21,6 +21,17 @@ def pool_statistics(features: Tensor, weights: Tensor) -> Tensor:
     return torch.stack([mean, mean + departures.amax(0), mean + departures.amin(0)], 1).flatten()
 
 
+def with_one_item(pooled: Tensor, features: Tensor, weights: Tensor, total: Tensor) -> Tensor:
+    """A row for each of some items (N, F): their unit's `pooled` mean or statistics, had only that item left the mean.
+
+    `total` is the weight of all the unit's items.
+    """
+    mean = pooled.view(features.shape[1], -1)[:, 0]
+    departures = (features - mean) * weights[:, None]
+    moves = torch.stack([departures / total, departures.clamp_min(0), departures.clamp_max(0)], 2)
+    return (mean[:, None] + moves[..., : len(pooled) // len(mean)]).flatten(1)
+
+
 class Attention(nn.Module):
     """Gated attention (Ilse et al. 2018). It starts as the weighted mean."""
 
