@@ -28,7 +28,7 @@ def test_it_needs_no_flag_or_data_and_writes_nothing(command, cli, tmp_path):
 def test_it_names_the_configs_class(cli):
     model = yaml.safe_load(printed(cli, "fit", "--config", "fusion.yaml"))["model"]
     assert model["class_path"] == "medkin.training.FusionClassifier"
-    assert model["init_args"]["contrastive"] == 1
+    assert model["init_args"]["augmentation"] == 1
 
 
 @pytest.mark.parametrize("config", sorted(path.name for path in packaged_configs().glob("*.yaml")))

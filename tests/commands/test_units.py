@@ -20,9 +20,11 @@ from medkin.commands.fit import fit
 from medkin.commands.predict import predict
 from medkin.data.catalogue import read_catalogue
 from medkin.data.options import DataOptions
+from medkin.data.splits import make_folds
 from medkin.errors import UserError
 from medkin.inference import queries
 from medkin.networks.pooling import Attention, pool_statistics
+from medkin.tasks import Task
 
 FROZEN = {"model.backbones": [], "model.descriptors": ["Peaks", "GLCM"], "data.size": 32, "trainer.accelerator": "cpu"}
 SLICES, PATIENTS = 12, r"(p\d+)_"
@@ -209,3 +211,13 @@ def test_the_hearts_are_diagnosed(shared, tmp_path):
     options = {"data.root": shared / "cardiac", "data.table": shared / "cardiac/labels.csv"}
     options |= {"data.modalities": "[ED, ES]", "data.mask_pattern": "{stem}_seg.nii.gz", "data.split_seed": 100}
     assert crossval("radiomics.yaml", tmp_path / "folds", options, ablate=False)["accuracy"] >= 0.93
+
+
+def test_another_seed_deals_other_folds():
+    names = [f"case{n:03}" for n in range(100)]
+    items = pd.DataFrame({"group": names, "copy": names, "label": [*"abcde"] * 20})
+    task, folds = Task.from_dict({"kind": "classification", "target": "label", "classes": [*"abcde"]}), set()
+    for seed in range(6):
+        splits = make_folds(items, task, 5, DataOptions(split_seed=seed))
+        folds |= {frozenset(items["group"][split == "test"]) for split in splits}
+    assert len(folds) == 30

@@ -129,7 +129,11 @@ def make_folds(items: pd.DataFrame, task: Task, folds: int, options: DataOptions
         raise UserError(
             f"--folds cannot be {folds} with {groups.nunique():,} patients. Give from 2 up to their number."
         )
-    memberships, positions = task.memberships(items), _positions(items, options.split_seed)
+    # A plain hash, as another seed only turns `position`'s circle, which would deal the same folds again.
+    positions = {
+        group: int(digest(options.split_seed, group), 16) % 2**53 / 2**53 for group in groups.unique().tolist()
+    }
+    memberships = task.memberships(items)
     if memberships.index.has_duplicates:
         fold_of = stratify(groups, memberships, [1 / folds] * folds, positions)
     else:

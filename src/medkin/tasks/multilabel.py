@@ -96,6 +96,7 @@ class MultiLabel(Classification):
     kind = "multilabel"
     head = SigmoidHead
     link = Sigmoid()
+    contrastive = 0.0  # Pulling together all that share one label blurs their others.
     selected_by = ("auroc", "pr_auc", "balanced_precision@10")
 
     @property

@@ -48,6 +48,7 @@ class Task(ABC):
         link: How predictions relate to logits, for linear heads and calibration.
         column: The items' column that holds the truth: `label` for text, `value` for a number.
         reported: The scores that are printed. The first is the one that models are compared by.
+        contrastive: The usual weight of the contrastive loss.
     """
 
     target: str = "label"
@@ -59,6 +60,7 @@ class Task(ABC):
     column: ClassVar[str] = "label"
     reported: ClassVar[tuple[str, ...]]
     lower_is_better: ClassVar[bool] = False
+    contrastive: ClassVar[float] = 1.0
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):

@@ -52,7 +52,8 @@ class Classifier(RunModule):
         lr: The peak learning rate on one device.
         backbone_lr_scale: The backbones' learning rate, as a share of `lr`.
         weight_decay: By default 0.05 for AdamW, and a named optimiser's own.
-        contrastive: The weight of the supervised contrastive loss, beside the task's own.
+        contrastive: The weight of the supervised contrastive loss, beside the task's own. By default 1, and 0 with
+            several labels an item.
         augmentation: The strength of the random warps and changes of tone. 0 turns them off. Or one or
             more modules in their place, such as Kornia's.
         flip: Mirror half of the training images left to right, and average over both views once trained. `auto`
@@ -82,7 +83,7 @@ class Classifier(RunModule):
         lr: float = 2e-3,
         backbone_lr_scale: float = 1.0,
         weight_decay: float | None = None,
-        contrastive: float = 1.0,
+        contrastive: float | None = None,
         augmentation: float | list[Spec] | Spec = 1.0,
         flip: bool | Literal["auto"] = False,
         start_size: float = 1.0,
@@ -107,7 +108,7 @@ class Classifier(RunModule):
         self.optimisation = Optimisation(optimizer, lr_scheduler, lr, backbone_lr_scale, weight_decay)
         self.loss_spec, self.augmentation_specs = loss, specs_in(augmentation)
         self.strength = augmentation if isinstance(augmentation, int | float) else 0.0
-        if epochs < 1 or min(lr, backbone_lr_scale, weight_decay or 0, contrastive, self.strength, start_size) < 0:
+        if epochs < 1 or min(lr, backbone_lr_scale, weight_decay or 0, contrastive or 0, self.strength, start_size) < 0:
             raise UserError("--model.epochs must be at least 1, and no rate or weight negative. Check --model.*.")
         self.epochs, self.contrastive, self.flip, self.start_size = epochs, contrastive, flip, start_size
         # In a plain dict the loss and augmentation stay out of the checkpoint, whose weights are the model's alone.
@@ -185,9 +186,10 @@ class Classifier(RunModule):
         assert self.model.head
         logits, embeddings = self.model.logits(joined), self.model.fusion.learned(joined)
         with torch.autocast(self.device.type, enabled=False):
-            pairs = self.model.task.positive_pairs(targets)
+            weight = self.model.task.contrastive if self.contrastive is None else self.contrastive
+            pairs = self.model.task.positive_pairs(targets) if weight else None
             contrastive = 0 if pairs is None else supervised_contrastive(embeddings.float(), pairs)
-            return self.model.head.loss(logits, targets, self.custom.get("loss")) + self.contrastive * contrastive
+            return self.model.head.loss(logits, targets, self.custom.get("loss")) + weight * contrastive
 
     def on_validation_start(self) -> None:
         self.held_out = HeldOut(self.model, self.data.units("val"))
