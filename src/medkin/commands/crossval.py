@@ -14,33 +14,28 @@ import torch
 from medkin.atomic import discard_drafts, locked, write_text
 from medkin.commands.ablation import restacked, variants_of
 from medkin.commands.config import find_config
-from medkin.commands.predict import prediction_table
+from medkin.commands.crossval_report import report_folds
 from medkin.commands.processes import trainer_options
 from medkin.commands.restore import kept_settings
 from medkin.commands.run import make_module, train, training_device
 from medkin.commands.scoring import caveats, require_gallery
 from medkin.commands.settings import Options, Settings, as_pairs, gather_options, make_settings
-from medkin.console import is_first_process, listing, say
+from medkin.console import is_first_process, say
 from medkin.data.catalogue import Catalogue, read_catalogue
 from medkin.data.record import shareable
 from medkin.data.run_items import digest_of_split
-from medkin.data.splits import EXCLUDED, make_folds, splits_of_folds
+from medkin.data.splits import given_folds, make_folds
 from medkin.data.units import units_of
 from medkin.distributed import on_first_process
 from medkin.errors import UserError
-from medkin.evaluation.folds import RETRIEVAL, OutOfFold
+from medkin.evaluation.folds import OutOfFold
 from medkin.evaluation.scores import MAX_MAP_PAIRS
 from medkin.inference.infer import infer
 from medkin.inference.inputs import Inputs
-from medkin.inference.outputs import Outputs
 from medkin.inference.predictor import Predictor
 from medkin.model.checkpoint import Checkpoint, read_checkpoint
 from medkin.model.model import Model, is_trainable
 from medkin.model.parts import modules_named
-from medkin.reports.summary import Caveats, caveat_lines, figure, interval, plain_table, write_json
-from medkin.spreadsheet import write_table
-from medkin.tasks import Task
-from medkin.tasks.statistics import Scores
 from medkin.training import DataModule
 from medkin.training.optimisation import refuse_overruled
 from medkin.training.saving import BEST, LAST
@@ -49,29 +44,7 @@ from medkin.user import digest
 
 # Holds a digest of the settings and the data until the last fold is done.
 UNFINISHED = ".unfinished"
-USUAL_FOLDS, MOST_FOLDS = 5, 100
-
-
-def say_variants(scores: dict[str, Scores], task: Task) -> None:
-    """The whole model's scores, then the main ones of each variant, with what the whole model gains over it."""
-    main, *others = (name for name in scores if " - " not in name)
-    table = plain_table("score", "value", "95% interval", "chance")
-    for name in filter((values := scores[main]).__contains__, (*task.reported, *RETRIEVAL)):
-        table.add_row(name, figure(values[name]), interval(values, name), figure(values.get(f"chance/{name}")))
-    say(table)
-    if not others:
-        return
-    table = plain_table("variant", "score", "value", "the whole model's less that", "95% paired interval")
-    for variant in others:
-        gain = scores[f"{main} - {variant}"]
-        for name in filter(gain.__contains__, (task.reported[0], *RETRIEVAL)):
-            table.add_row(variant, name, figure(scores[variant][name]), figure(gain[name]), interval(gain, name))
-    say("", table)
-    if gain := scores.get("both - backbone", {}):
-        name = task.reported[0]
-        low, high = sorted(gain[name + end] * (-1 if task.lower_is_better else 1) for end in ("_low", "_high"))
-        verdict = "help" if low > 0 else "do harm" if high < 0 else "make no clear difference"
-        say(f"By the paired interval of {name}, the descriptors {verdict}.")
+USUAL_FOLDS = 5
 
 
 def require_free(folder: Path, job: str | None = None) -> None:
@@ -91,30 +64,6 @@ def job_digest(settings: Settings, items: pd.DataFrame, *choices: object) -> str
     data = shareable(settings.data) | {"num_workers": None}
     described = items.filter(regex="^(id|key|label|value|patient|fold|column:.*)$").to_csv()
     return digest(kept_settings(settings), data, described, *choices)
-
-
-def given_folds(items: pd.DataFrame, task: Task, folds: int | None, settings: Settings) -> list[pd.Series]:
-    """Each fold's splits, from the items' own `fold`."""
-    if len(absent := items["id"][items["fold"].isna()]):
-        raise UserError(
-            f"--fold_column gives no fold to {len(absent):,} labelled items ({listing(absent, 3)}). Fill it in."
-        )
-    names = sorted(items["fold"].unique(), key=lambda name: (len(name), name))
-    if not 2 <= len(names) <= MOST_FOLDS or folds not in (None, len(names)):
-        raise UserError(
-            f"--fold_column names {len(names):,} folds ({listing(names)}). Give a column of 2 to {MOST_FOLDS}, and "
-            "leave out --folds."
-        )
-    unit = settings.options.unit if settings.options.unit != "item" else "case"
-    if len(parted := (counts := items.groupby(unit)["fold"].nunique()).index[counts > 1]):
-        raise UserError(f"--fold_column puts the {unit} {parted[0]} in several folds. Give all its items one.")
-    splits = splits_of_folds(items, task, items["fold"], names, settings.options)
-    if len(leaking := items["id"][pd.concat(splits, axis=1).eq(EXCLUDED).any(axis=1)]):
-        say(
-            f"Left out of training wherever their picture or patient is also in the test's fold: {len(leaking):,} "
-            f"items ({listing(leaking, 3)})."
-        )
-    return splits
 
 
 def run_fold(
@@ -195,7 +144,7 @@ def crossval(
     say(*catalogue.notes)
     task = catalogue.task.for_items(items)
     if fold_column:
-        splits = given_folds(items, catalogue.task, folds, settings)
+        splits = given_folds(items, catalogue.task, folds, settings.options)
     else:
         splits = make_folds(items, catalogue.task, USUAL_FOLDS if folds is None else folds, settings.options)
     if earlier and (seen := earlier.has_seen(items, catalogue.options).count()):
@@ -203,7 +152,8 @@ def crossval(
             f"{earlier.path} has seen {seen:,} of these items or their patients, so out-of-fold scores would flatter. "
             "Leave out --model.weights, or those items."
         )
-    count = len(units_of(items, "case" if catalogue.per_case else settings.options.unit))
+    unit = "case" if catalogue.per_case else settings.options.unit
+    count = len(units_of(items, unit))
     pairs = count**2 / len(splits) * (1 if gallery == "train" else 1 / len(splits))
     results: dict[str, OutOfFold] = defaultdict(lambda: OutOfFold(task, with_map=pairs <= MAX_MAP_PAIRS))
     device = launch(make_trainer(trainer_options(settings)))
@@ -241,25 +191,6 @@ def crossval(
                     say(f"Fold {fold + 1} of {len(splits)}: {name}")
                     model = run_fold(settings, without, of_fold, partial(place, fold, name), device)[0].model
                     add_fold(results[name], model, [Inputs(model, some, data.options) for some in scored])
-        return report_folds(results, len(splits), caveats(checkpoint, catalogue, items), task, folder)
-
-
-def report_folds(results: dict[str, OutOfFold], folds: int, facts: Caveats, task: Task, folder: Path) -> dict[str, Any]:
-    scores = {variant: result.scores() for variant, result in results.items()}
-    main, *others = results
-    scores |= {f"{main} - {other}": results[main].gain_over(results[other]) for other in others}
-    flat = {"items": len(results[main].pooled()[0]), "folds": folds} | scores[main] | facts
-    flat |= {f"{variant}/{name}": value for variant in scores if others for name, value in scores[variant].items()}
-    tables = []
-    for variant, result in results.items():
-        items, predictions = result.pooled()
-        table = prediction_table(Outputs(items, predictions[:, :0], predictions), task).drop(columns="split")
-        tables.append(table.assign(model=variant, fold=items["fold"]))
-    on_first_process(lambda: write_table(pd.concat(tables), folder / "predictions.csv"))
-    on_first_process(lambda: write_json(flat, folder / "scores.json"))
-    on_first_process((folder / UNFINISHED).unlink)
-
-    say(f"\nOut-of-fold scores on {flat['items']:,} items:")
-    say_variants(scores, task)
-    say("\n".join([*caveat_lines(facts), f"Wrote {folder / 'scores.json'} and {folder / 'predictions.csv'}"]))
-    return flat
+        scores = report_folds(results, len(splits), caveats(checkpoint, catalogue, items), task, unit, folder)
+        on_first_process((folder / UNFINISHED).unlink)
+        return scores

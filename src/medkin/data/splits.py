@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from medkin.console import listing
+from medkin.console import listing, say
 from medkin.data.membership import among
 from medkin.data.options import DataOptions
 from medkin.data.stratify import stratify
@@ -18,6 +18,7 @@ from medkin.user import digest
 SPLITS = ("train", "val", "test")
 EXCLUDED = "excluded"
 ENOUGH_FOR_PAIRS = 10  # From this many patients on, validation and the test get at least two each.
+MOST_FOLDS = 100
 GOLDEN = 0x9E3779B97F4A7C15  # 2⁶⁴ over the golden ratio
 
 
@@ -139,6 +140,30 @@ def make_folds(items: pd.DataFrame, task: Task, folds: int, options: DataOptions
     else:
         fold_of = _folds_of_classes(groups, memberships.reindex(items.index).fillna(""), folds, positions)
     return splits_of_folds(items, task, groups.map(fold_of), range(folds), options)
+
+
+def given_folds(items: pd.DataFrame, task: Task, folds: int | None, options: DataOptions) -> list[pd.Series]:
+    """The same, from the items' own `fold`."""
+    if len(absent := items["id"][items["fold"].isna()]):
+        raise UserError(
+            f"--fold_column gives no fold to {len(absent):,} labelled items ({listing(absent, 3)}). Fill it in."
+        )
+    names = sorted(items["fold"].unique(), key=lambda name: (len(name), name))
+    if not 2 <= len(names) <= MOST_FOLDS or folds not in (None, len(names)):
+        raise UserError(
+            f"--fold_column names {len(names):,} folds ({listing(names)}). Give a column of 2 to {MOST_FOLDS}, and "
+            "leave out --folds."
+        )
+    unit = options.unit if options.unit != "item" else "case"
+    if len(parted := (counts := items.groupby(unit)["fold"].nunique()).index[counts > 1]):
+        raise UserError(f"--fold_column puts the {unit} {parted[0]} in several folds. Give all its items one.")
+    splits = splits_of_folds(items, task, items["fold"], names, options)
+    if len(leaking := items["id"][pd.concat(splits, axis=1).eq(EXCLUDED).any(axis=1)]):
+        say(
+            f"Left out of training wherever their picture or patient is also in the test's fold: {len(leaking):,} "
+            f"items ({listing(leaking, 3)})."
+        )
+    return splits
 
 
 def splits_of_folds(

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
+from medkin.console import listing, say
 from medkin.errors import UserError
 from medkin.networks.calibration import Calibration, Prior
 from medkin.networks.fusion import Features, Fusion
@@ -40,7 +41,7 @@ class Stacking(Fusion):
         predicted: How many values a prediction has.
         embedding: The length of the model's embedding, or more where its classes would take over half of that.
         logistic: Give the handcrafted branches logistic regression in place of ridge. It is slower, and better where
-            several classes lie along a few measurements.
+            several classes lie along a few measurements. A number keeps ridge.
         likeness: The share of the likeness's variance that some branches have, as in {place: 0.2}.
 
     Attributes:
@@ -114,6 +115,10 @@ class Stacking(Fusion):
         """`wanted` (N, K) is each item's perfect prediction, and `patients` (N,) their codes."""
         if not self.fixed:
             return
+        if absent := [name for name in self.shares if name not in self.fixed]:
+            say(
+                f"Stacking has no branch {listing(absent)} to give a share of the likeness. It has {listing(self.fixed, 9)}."
+            )
         features = torch.cat([inputs[name] for name in self.fixed], 1)
         self.fit_scales(features[spread_rows(len(features), LANDMARKS)])
         for rows in features.split(LANDMARKS):

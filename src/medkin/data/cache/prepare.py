@@ -19,8 +19,8 @@ from medkin.model.recipe import PREPROCESSING
 
 # 16 bits hold every 8-bit value exactly, as 65535 is 255 × 257.
 WHITE = 65535
-# What is darker than this share of a volume's range is background.
-LEAST_TISSUE = 0.1
+# What is darker than this share of a volume's range is background. A dark slice, as in PET, still has some weight.
+LEAST_TISSUE, LEAST_WEIGHT = 0.05, 0.1
 # A source's items as uint16 (S, C, size, size), a mask being one more channel, and plain facts about them.
 Prepared = tuple[np.ndarray, dict[str, Any]]
 
@@ -63,11 +63,12 @@ def slice_weights(planes: Tensor, mask: Tensor | None) -> list[float]:
     """Each slice's area of region or, with none, of tissue, as a share of the largest."""
     if len(planes) == 1:
         return [1.0]
+    least = 0.0
     if mask is None or not mask.any():
         grey = planes[..., ::2, ::2].amax(1)
-        mask = grey >= torch.lerp(grey.min(), grey.max(), LEAST_TISSUE)
+        mask, least = grey >= torch.lerp(grey.min(), grey.max(), LEAST_TISSUE), LEAST_WEIGHT
     areas = mask.flatten(1).sum(1)
-    return (areas / areas.max()).tolist()
+    return (areas / areas.max()).clamp_min(least).tolist()
 
 
 def prepare(source: Source, options: DataOptions, rules: Rules, device: torch.device) -> Prepared:
