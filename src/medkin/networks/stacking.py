@@ -116,9 +116,7 @@ class Stacking(Fusion):
         if not self.fixed:
             return
         if absent := [name for name in self.shares if name not in self.fixed]:
-            say(
-                f"Stacking has no branch {listing(absent)} to give a share of the likeness. It has {listing(self.fixed, 9)}."
-            )
+            say(f"Stacking has no branch {listing(absent)} for its `likeness`, only {listing(self.fixed, 9)}.")
         features = torch.cat([inputs[name] for name in self.fixed], 1)
         self.fit_scales(features[spread_rows(len(features), LANDMARKS)])
         for rows in features.split(LANDMARKS):
