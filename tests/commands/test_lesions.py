@@ -103,6 +103,22 @@ def test_boxes_may_be_corners_centres_several_or_blank(tmp_path):
     centres = table.assign(cx=table["x"] + table["width"] / 2, cy=table["y"] + table["height"] / 2)
     for other, columns in ((corners, ["x", "y", "xmax", "ymax"]), (centres, ["cx", "cy", "width", "height"])):
         np.testing.assert_allclose(boxes_read(root, other, columns)[BOX], items[BOX])
+    swapped = corners.rename(columns={"x": "left", "y": "top", "xmax": "right", "ymax": "bottom"})
+    for other, columns in (
+        (swapped, ["top", "left", "bottom", "right"]),
+        (table, ["width", "height", "x", "y"]),
+        (table, ["y", "x", "height", "width"]),
+    ):
+        with pytest.raises(UserError, match="in the order"):
+            boxes_read(root, other, columns)
+    for names in (
+        ["xtl", "ytl", "xbr", "ybr"],
+        ["min_col", "min_row", "max_col", "max_row"],
+        ["bbox_x0", "bbox_y0", "bbox_x1", "bbox_y1"],
+        ["x_min", "y_min", "x_max", "y_max"],
+    ):
+        other = corners[["path", "x", "y", "xmax", "ymax"]].set_axis(["path", *names], axis=1)
+        np.testing.assert_allclose(boxes_read(root, other, names)[BOX], items[BOX])
     mistakes = {
         "does not lie within": table.assign(x=table["x"] * 9),
         "shares of the picture": table.assign(**table[COLUMNS] / 100),
@@ -125,6 +141,10 @@ def test_a_volumes_box_is_in_its_files_own_voxels(tmp_path):
     items = boxes_read(root, pd.DataFrame([("v.nii", 4, 16, 8, 8)], columns=["path", *COLUMNS]))
     pictures, rows = Pictures(items, 16, items["channels"].iloc[0]), np.arange(4)
     assert pictures.masks(rows).equal(pictures.images(rows).int() > 2**15)
+    table = pd.DataFrame([("v.nii/2", 4, 16, 8, 8)], columns=["path", *COLUMNS])
+    assert boxes_read(root, table)["has_region"].tolist() == [False, False, True, False]
+    with pytest.raises(UserError, match="column slice would go unused"):
+        boxes_read(root, table.assign(path="v.nii", slice=2))
 
 
 def test_a_view_keeps_the_detail_that_the_resized_picture_loses(lesion_run, options, tmp_path):

@@ -149,6 +149,10 @@ def test_appending_a_patients_new_picture_pools_them_all_again(folder, cli, tmp_
     assert index.items.set_index("id")["split"].sort_index().equals(before.set_index("id")["split"].sort_index())
     embedding = index.checkpoint.model.embed(sorted(root.glob("down/p1003_*")))
     np.testing.assert_allclose(embedding, index.embeddings[-1:], atol=1e-5)
+    pd.DataFrame({"path": [f"down/p100{n}_{m}.png" for n in (0, 1) for m in (0, 1)], "patient": "p1000"}).to_csv(
+        "m.csv", index=False
+    )
+    assert "under another id" in cli("export", "--output", "index", "--append", "--data.table", "m.csv").refusal()
     (root / "down/p1003_0.png").unlink()
     assert "this data lacks" in cli("export", "--output", "index", "--config", "instant", options=options).refusal()
 
@@ -199,12 +203,20 @@ def test_radiomics_learns_sizes_in_millimetres(organs, cli, tmp_path):
     assert (scores["items"], scores["accuracy"]) == (30, 1)
     index = export(tmp_path / "index", tmp_path / "folds/model/fold_0/best.ckpt")
     model = index.checkpoint.model
-    assert model.recipe.label_maps == {"dimensions": 3, "shared_map": True, "in_mm": True, "labels": [1, 2]}
+    assert model.recipe.label_maps == {
+        "dimensions": 3,
+        "shared_map": True,
+        "in_mm": True,
+        "labels": [1, 2],
+        "some_empty": False,
+    }
     np.testing.assert_allclose(model.embed(index.items["path"][3]), index.embeddings[3:4], atol=1e-5)
     shutil.copy(organs / "small/0.nii", "q.nii")
     mask = nibabel.load(organs / "small/0_seg.nii")
     nibabel.save(nibabel.Nifti1Image(2 * mask.get_fdata(), mask.affine), "q_seg.nii")
     assert "the label 4" in cli("search", "--index", "index", "--query", "q.nii").refusal()
+    nibabel.save(nibabel.Nifti1Image(0 * mask.get_fdata(), mask.affine), "q_seg.nii")
+    assert "mask is empty" in cli("search", "--index", "index", "--query", "q.nii").refusal()
 
 
 def test_the_hearts_are_diagnosed(shared, tmp_path):

@@ -1,6 +1,7 @@
 """An index: opening it, and finding a query's nearest items."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from xxhash import xxh3_64_hexdigest
 
 from medkin.data.audit.copies import find_copies, tie_patients
 from medkin.data.membership import among
+from medkin.data.paths import text_path
 from medkin.data.queries import Paths
 from medkin.devices import default_device
 from medkin.errors import UserError, nearest
@@ -176,8 +178,12 @@ class Index:
         Alone it would have its own window or range, and not its series'.
         """
         model, items = self.checkpoint.model, outputs.items
-        if model.recipe.masked or model.recipe.columns or not model.reads_items_alone or items["frame"].isna().all():
+        if model.recipe.columns or model.recipe.pools or items["frame"].isna().all():
             return outputs
+        if model.recipe.masked or not model.reads_items_alone:
+            if not (items["slice"].isna() & among(items["frame"], self.items["frame"])).any():
+                return outputs
+            return Outputs.together([self.in_its_series(outputs.take(items.index == row)) for row in items.index])
         indexed = self.items["frame"][among(self.items["frame"], items["frame"])].drop_duplicates()
         rows = items["frame"].map(pd.Series(indexed.index, indexed.to_numpy(object)))
         rows = rows[rows.notna() & ~among(items["pixels"], self.items["pixels"])].astype(int)
@@ -188,6 +194,19 @@ class Index:
         if outputs.predictions is not None and predictions is not None:
             outputs.predictions[rows.index.tolist()] = predictions
         return replace(outputs, items=items)
+
+    def in_its_series(self, query: Outputs) -> Outputs:
+        """One indexed DICOM slice with a box of its own, embedded as its series shows it, if that is still there."""
+        (item,) = query.items.to_dict("records")
+        boxes, indexed = item["original"].source.boxes, self.items[self.items["frame"].isin([item["frame"]])]
+        if not boxes or len(boxes) > 1 or indexed.empty or indexed["pixels"].isin([item["pixels"]]).any():
+            return query
+        with suppress(UserError):
+            series = infer_queries(self.checkpoint.model, text_path(indexed["path"].iloc[0]), box=boxes[0][:4])[1]
+            if (own := (series.items["frame"] == item["frame"]) & ~series.items["frame"].duplicated()).any():
+                found = series.take(own)
+                return replace(found, items=query.items.assign(pixels=found.items["pixels"]))
+        return query
 
     def hits(
         self, queries: Outputs, k: int, measure: str | None = None, by: str = "item", expand: int = 0

@@ -37,9 +37,11 @@ def find_unit_changes(indexed: pd.DataFrame, items: pd.DataFrame, unit: str, tab
                 f"The index pools {listing(dict.fromkeys(absent), 3)} into the {unit} {name}, and this data lacks "
                 f"that. Give all of the {unit}'s files, or another id if it is another {unit}."
             )
-    if (renamed := ~known & among(units["inputs"], indexed["inputs"])).any():
+    others = pd.DataFrame(indexed["members"].drop(places[known]).explode().tolist(), columns=["pixels", "path"])
+    moved = items[unit][among(items["path"], others["path"])]
+    if (renamed := among(units["id"], moved) | (~known & among(units["inputs"], indexed["inputs"]))).any():
         raise UserError(
-            f"The index has the pictures of {listing(units['id'][renamed], 3)} under another id. Give the "
+            f"The index has pictures of {listing(units['id'][renamed], 3)} under another id. Give the "
             "--data.root and --data.table that it was made from, or export it again with --overwrite true."
         )
 

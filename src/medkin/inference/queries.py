@@ -98,6 +98,8 @@ def infer_queries(
     refuse_segmentation_masks(queries.sources, model.task, queries.options)
     if recipe.columns and len(rowless := queries.items["id"][~queries.items["has_row"]]):
         say(f"With no row in the table, so that their columns count as missing: {listing(rowless, 3)}.")
+    if recipe.masked and len(empty := (filled := queries.items.groupby("case")["left"].count()).index[filled == 0]):
+        say(f"With an empty region, so that the answer may mean little: {listing(empty, 3)}.")
     if not streams:
         return queries, infer_in_portions(model, queries)
     features = table_inputs(queries.items, recipe) | stream.features(queries.items["kept"].tolist())

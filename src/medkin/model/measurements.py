@@ -25,6 +25,7 @@ class Measurements(nn.Module):
     def __init__(self, specs: list[dict[str, Any]], channels: Channels, label_maps: dict[str, Any]) -> None:
         super().__init__()
         self.geometry = Geometry(*(label_maps[name] for name in Geometry._fields))
+        self.knows_empty = label_maps["some_empty"]
         told = {name: label_maps[name] for name in ("dimensions", "shared_map")}
         told["channels"] = None if is_picture(channels) else list(channels)
         # Labels that the user chooses say that any others are not wanted.
@@ -40,7 +41,9 @@ class Measurements(nn.Module):
     def forward(self, labelled: Labelled) -> Tensor:
         if difference := labelled.geometry.difference(self.geometry):
             raise UserError(f"it does not compare with the model's images, as {difference}; keep the two kinds apart")
-        if strange := sorted(set(labelled.present) - self.labels) if self.labels else []:
+        if not ((present := labelled.present) or self.knows_empty):
+            raise UserError("its mask is empty, and the run met no such mask; segment it again, or leave it out")
+        if strange := sorted(set(present) - self.labels) if self.labels else []:
             raise UserError(f"its mask has the label {strange[0]}, which the run never met; number its labels alike")
         values, labels = (x[None].to(self.positive.device) for x in (labelled.values, labelled.labels))
         features = torch.cat([part(values, labels, labelled.spacing)[0] for part in self.parts])

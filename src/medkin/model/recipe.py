@@ -39,7 +39,7 @@ class Recipe:
         per_case: Whether volumes are scored as wholes.
         masked: Whether any branch reads the user's masks or boxes.
         columns: How the table's input columns become numbers.
-        label_maps: For radiomics, what the run's masks have: `labels`, `dimensions`, `shared_map` and `in_mm`.
+        label_maps: For radiomics, the run's `Geometry`, its masks' `labels`, and whether it met `some_empty`.
     """
 
     parts: dict[str, Any]

@@ -76,7 +76,8 @@ def label_maps(parts: dict[str, Any], items: pd.DataFrame, options: DataOptions)
             raise UserError(
                 f"The radiomics of {sources[0].id} and {source.id} do not compare, as {difference}. Keep them apart."
             )
-    return geometry._asdict() | {"labels": sorted({label for _, labels in found for label in labels}) or [1]}
+    labels = sorted({label for _, own in found for label in own}) or [1]
+    return geometry._asdict() | {"labels": labels, "some_empty": not all(own for _, own in found)}
 
 
 def region_notes(recipe: Recipe, items: pd.DataFrame) -> list[str]:

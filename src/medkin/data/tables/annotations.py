@@ -93,7 +93,7 @@ class Annotations:
         mask_columns = self._columns("mask_column", options.mask_column or "mask")
         self.sources, self._mask_sources = with_table_masks(sources, mask_columns, options.root)
         if options.box:
-            self.sources = with_table_boxes(self.sources, self._box_columns())
+            self.sources = with_table_boxes(self.sources, self._box_columns(), self._notes)
         self._folds = self._read_folds(fold_column) if fold_column else None
         if strict and self._target.from_segmentation:  # A checkpoint's own target is checked where it meets the data.
             refuse_segmentation_masks(self.sources, self._target.task, options)

@@ -16,6 +16,7 @@ class Match(NamedTuple):
         is_folder: The cell names a folder, or several of one name.
         stale: The cell is a path that does not exist, and only a part of it names the sources.
         plane: The plane of the DICOM file that is the `slice`.
+        file: The place among a series' files of the one that the cell names, where that stands for the whole series.
     """
 
     sources: Sequence[int]
@@ -25,6 +26,7 @@ class Match(NamedTuple):
     is_folder: bool = False
     stale: bool = False
     plane: str = ""
+    file: int | None = None
 
     @property
     def is_ambiguous(self) -> bool:

@@ -29,7 +29,7 @@ class SliceKeys:
         found = {cell: own for cell, own in found.items() if cell not in known or known[cell].sources[0] == own[0]}
         series = {i for i, _ in found.values()}
         if len(series) == len(set(found.values())):
-            return {cell: Match((i,)) for cell, (i, _) in found.items() if cell not in known}
+            return {cell: Match((i,), file=place) for cell, (i, place) in found.items() if cell not in known}
         cuts = {i: slice_numbers(self._sources[i]) for i in series}
         return {cell: Match((i,), slice=cuts[i][1][place], plane=cuts[i][0]) for cell, (i, place) in found.items()}
 
