@@ -8,6 +8,7 @@ from torch import Tensor
 
 from medkin.networks.fitted import Fitted
 from medkin.networks.links import Link
+from medkin.networks.minimise import minimise
 
 # The priors' standard deviations of the log temperature, and of one label's log weights about the other labels'.
 SCALE_SPREAD, LABEL_SPREAD = 1.0, 0.7
@@ -95,8 +96,6 @@ def most_probable(
     link: Link, logits: Tensor, wanted: Tensor, usual: Tensor, trust: float, prior: Prior
 ) -> tuple[float, Tensor, Tensor]:
     """The negative log posterior, the weights (heads, K) and the shift (K,). Each item counts as `trust` of one."""
-    from scipy.optimize import minimize
-
     _, heads, outputs = logits.shape
 
     def state(free: Tensor) -> tuple[Tensor, Tensor]:
@@ -114,5 +113,5 @@ def most_probable(
         total = trust * link.surprise((logits * weight).sum(1) + bias, wanted) + free.square().sum() / 2
         return total.item(), torch.autograd.grad(total, free)[0].numpy()
 
-    best = minimize(cost, np.zeros((heads + 1) * (outputs + 1) + 1), jac=True, method="L-BFGS-B")
+    best = minimise(cost, np.zeros((heads + 1) * (outputs + 1) + 1))
     return best.fun, *state(torch.from_numpy(best.x))

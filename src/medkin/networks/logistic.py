@@ -6,19 +6,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from medkin.networks.links import Link
+from medkin.networks.minimise import minimise
 from medkin.networks.ridge import LinearHead, span
 
 # For features whose squares add up to about 1 an item. Each solution is the start of the next.
 PENALTIES = (10.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
 # About p (1 − p) near a solution. It only sets the size of the solver's steps.
 CURVATURE = 0.05
-SOLVER = {"maxiter": 200, "ftol": 1e-7}
 
 
 def fit_logistic(features: Tensor, wanted: Tensor, folds: Tensor, link: Link) -> LinearHead:
     """(N, F) → logits (N, K). An unknown, NaN, counts for nothing. Every fold's model is solved at once."""
-    from scipy.optimize import minimize
-
     basis, known = span(features), wanted.isfinite()
     reduced = (features if basis is None else features @ basis).double()
     centre = reduced.mean(0)
@@ -41,7 +39,7 @@ def fit_logistic(features: Tensor, wanted: Tensor, folds: Tensor, link: Link) ->
             slope = torch.tensordot(scores.T, (link.predict(logits) - truth) * used, 1) + penalties * weights
             return total.item(), (slope * step).flatten().cpu().numpy()
 
-        found = minimize(cost, (start / step).flatten().cpu().numpy(), jac=True, method="L-BFGS-B", options=SOLVER)
+        found = minimise(cost, (start / step).flatten().cpu().numpy(), maxiter=200, ftol=1e-7)
         return torch.from_numpy(found.x).to(start).view_as(start) * step
 
     weights, best, least = scores.new_zeros(len(strengths), *used.shape[1:]), None, torch.inf
