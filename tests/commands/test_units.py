@@ -174,6 +174,11 @@ def test_a_unit_needs_patients_and_one_label(folder, tmp_path):
         read_catalogue(DataOptions(root=str(tmp_path / "data"), unit="patient"))
 
 
+def test_a_sequence_of_keypoints_is_not_pooled(heads, cli):
+    outcome = cli("fit", "--config", "deep_rnn_mksift", "--data.root", heads, "--data.unit", "case", "--data.size", 32)
+    assert "cannot be pooled" in outcome.refusal()
+
+
 def test_describe_gives_a_patients_mean(folder):
     options = {"data.root": folder, "data.patient_pattern": PATIENTS}
     each, pooled = describe(["glcm"], options), describe(["glcm"], options | {"data.unit": "patient"})

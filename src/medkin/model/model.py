@@ -24,6 +24,7 @@ from medkin.networks.fitted import Fitted
 from medkin.networks.fusion import Features, Fusion
 from medkin.networks.padded_pools import run_safely
 from medkin.networks.pooling import STATISTICS, Attention
+from medkin.networks.rnn import DeepRNN
 from medkin.networks.stage_statistics import StageStatistics
 from medkin.precision import full_float32
 from medkin.retrieval import Ranking
@@ -108,6 +109,8 @@ class Model(Fitted):
         self.fusion = build(parts["fusion"], widths=self.widths, link=task.link, predicted=task.outputs, **branches)
         if not isinstance(self.fusion, Fusion):
             raise UserError(f"{parts['fusion']['class_path']} is not a fusion. Name GatedFusion or another Fusion.")
+        if recipe.pools and isinstance(self.fusion, DeepRNN):
+            raise UserError("DeepRNN reads one picture's keypoints in turn, which cannot be pooled. Leave out --data.unit.")
         joined = torch.empty(0, self.fusion.width)
         learned, self.width = self.fusion.learned(joined).shape[1], self.fusion.likeness(joined).shape[1]
         self.width += task.outputs if recipe.agreement else 0
