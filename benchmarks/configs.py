@@ -1,6 +1,6 @@
 """Every shipped config on real data, through the command line and from a cold cache, on the default device.
 
-python benchmarks/configs.py DATA [CONFIG:SET ...] [--seeds 0 1 2] [--keep FOLDER]
+python benchmarks/configs.py DATA [CONFIG:SET ...] [--seeds 0 1 2] [--keep FOLDER] [--trainer.NAME=VALUE ...]
 
 DATA holds the sets that SETS names, each with its table, and SqueezeNet's weights as squeezenet1_1.pth. The time is the
 whole `fit`, whose model `test` then scores, or the whole `crossval`.
@@ -63,9 +63,9 @@ def medkin(command, options, data, scratch):
     return time.perf_counter() - start
 
 
-def measure(config, name, seed, data, scratch):
+def measure(config, name, seed, given, data, scratch):
     """The seconds and the scores."""
-    options = {"config": f"{config}.yaml", "data.root": name, "seed_everything": seed} | SETS[name]
+    options = {"config": f"{config}.yaml", "data.root": name, "seed_everything": seed} | SETS[name] | given
     if "squeezenet" in config:
         options["model.backbones.1.weights"] = "squeezenet1_1.pth"
     if name in CROSS_VALIDATED:
@@ -82,7 +82,8 @@ if __name__ == "__main__":
     parser.add_argument("jobs", nargs="*", default=[f"{config}:{name}" for name in JOBS for config in JOBS[name]])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--keep", type=Path, help="where to leave each run and its log")
-    arguments = parser.parse_args()
+    arguments, others = parser.parse_known_args()
+    given = dict(word.removeprefix("--").split("=", 1) for word in others)
     print(f"| Data | Config | Seed | {' | '.join(SCORES)} | Seconds |\n|---|---|{'--:|' * (len(SCORES) + 2)}")
     for job in arguments.jobs:
         config, name = job.split(":")
@@ -90,6 +91,6 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory() as temporary:
                 scratch = (arguments.keep or Path(temporary)).resolve() / f"{config}_{name}_{seed}"
                 scratch.mkdir(parents=True)
-                seconds, scores = measure(config, name, seed, arguments.data, scratch)
+                seconds, scores = measure(config, name, seed, given, arguments.data, scratch)
             figures = " | ".join(f"{scores[score]:.4f}" if score in scores else "" for score in SCORES)
             print(f"| {name} | `{config}.yaml` | {seed} | {figures} | {seconds:.1f} |", flush=True)

@@ -110,7 +110,7 @@ class Model(Fitted):
         if not isinstance(self.fusion, Fusion):
             raise UserError(f"{parts['fusion']['class_path']} is not a fusion. Name GatedFusion or another Fusion.")
         if recipe.pools and isinstance(self.fusion, DeepRNN):
-            raise UserError("DeepRNN reads one picture's keypoints in turn, which cannot be pooled. Leave out --data.unit.")
+            raise UserError("DeepRNN reads one picture's keypoints, which cannot be pooled. Leave out --data.unit.")
         joined = torch.empty(0, self.fusion.width)
         learned, self.width = self.fusion.learned(joined).shape[1], self.fusion.likeness(joined).shape[1]
         self.width += task.outputs if recipe.agreement else 0
