@@ -116,12 +116,18 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, size)
 
 
+def skip_last_collection() -> None:
+    """Triton's bindings then list their objects as leaks, after Python has ended, so nothing more is let out."""
+    gc.freeze()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def main(words: list[str] | None = None) -> None:
     # As `python -m` does, so that the `medkin` script finds a plug-in in the working directory too.
     sys.path.append(os.getcwd())  # noqa: PTH109
     # The imports make millions of objects that live to the end. Searching them for garbage only wastes seconds.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(skip_last_collection)
     keep_freed_memory()
     try:
         sys.exit(run_command(sys.argv[1:] if words is None else words))

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
@@ -76,7 +77,8 @@ def parse(owner: type, section: str, values: Mapping[str, Any]) -> Namespace:
             offer = nearest(f"--{section}.{name}", [f"--{section}.{other}" for other in known])
             raise UserError(f"There is no option --{section}.{name}. {offer}")
     try:
-        return parser_of(owner).parse_object(dict(values), defaults=False)
+        # The parser rewrites nested lists in place.
+        return parser_of(owner).parse_object(deepcopy(dict(values)), defaults=False)
     except ArgumentError as error:
         name = next((name for name in values if f'key "{name}"' in str(error)), "*")
         reasons = [line for line in str(error).splitlines() if "Expected a" in line and "NoneType" not in line]

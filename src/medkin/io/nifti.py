@@ -54,7 +54,7 @@ def read_nifti(path: Path, version: int = READER_VERSION) -> list[Stored]:
 
 def _first_bytes(raw: io.BufferedReader, count: int) -> memoryview:
     """Exactly `count` bytes from the file's start, inflated if it is compressed."""
-    data: bytes | bytearray
+    data: bytes | bytearray | memoryview
     raw.seek(0)
     if not raw.peek(2).startswith(GZIP):
         data = raw.read(count)

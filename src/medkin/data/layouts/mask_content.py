@@ -52,7 +52,7 @@ def _content(path: Path) -> Content:
 def _has_few_tones(values: np.ndarray) -> bool:
     """JPEG gives a label map many values, but leaves its background flat and the rest near its labels."""
     counts = np.histogram(values, 32)[0][3:]
-    return (values == np.median(values)).mean() > 0.5 and np.sort(counts)[-6:].sum() > 0.6 * counts.sum()
+    return bool((values == np.median(values)).mean() > 0.5 and np.sort(counts)[-6:].sum() > 0.6 * counts.sum())
 
 
 def _is_mask(values: np.ndarray) -> bool:
