@@ -32,6 +32,15 @@ def device(request):
     return torch.device(request.param)
 
 
+@pytest.fixture
+def monai(monkeypatch):
+    """MONAI 1.6 marks some networks with a decorator that torch 2.16 lacks."""
+    monkeypatch.setattr(torch.jit, "interface", lambda kind: kind, raising=False)
+    import monai
+
+    return monai
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real data beside the checkout."""

@@ -22,7 +22,7 @@ def imports_of(*words):
 
 def test_help_imports_no_torch_and_search_no_lightning(index, folder):
     assert not {"torch", "numpy"} & imports_of("--help")
-    heavy = {"lightning", "monai", "sklearn", "matplotlib", "numba"}
+    heavy = {"lightning", "sklearn", "matplotlib", "numba"}
     assert not heavy & imports_of("search", "--index", index.folder, "--query", folder / "down/p1000_0.png")
 
 

@@ -67,7 +67,7 @@ def test_only_queries_with_a_copy_under_another_patient_search_deeper(items, mon
     own = items._replace(copies=items.patients.clone())
     Ranking().top_k(own, own)
     assert searches == [(240, 10)]
-    own.copies[[0, int((items.patients != items.patients[0]).nonzero()[0])]] = 99
+    own.copies[0] = own.copies[int((items.patients != items.patients[0]).nonzero()[0])] = 99
     Ranking().top_k(own, own)
     assert searches[1:] == [(238, 10), (2, 11)]
 

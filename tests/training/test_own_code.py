@@ -103,7 +103,7 @@ def test_image_folders_that_number_their_classes_differently_are_refused(folder,
         fitted(ImageFolder(folder), val)
 
 
-def test_monai_dicts_keep_a_patient_in_one_split():
+def test_monai_dicts_keep_a_patient_in_one_split(monai):
     from monai.data import Dataset, MetaTensor
 
     samples = [{"image": MetaTensor(x), "label": "ab"[i // 2 % 2], "patient": i // 2} for i, x in enumerate(noise(40))]

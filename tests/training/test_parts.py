@@ -75,7 +75,7 @@ def test_images_grow_to_their_whole_size_before_the_best_epoch_is_chosen():
     assert growing_side(40, 0.5, 0) == 40
 
 
-@pytest.mark.parametrize("labels", [[0, 1, 2, 0, 1, 0, 3, 3], [0, 1, 2, 3], [1, 1, 1], [0, 0, 1, 1]])
+@pytest.mark.parametrize("labels", [[0, 1, 2, 0, 1, 0, 3, 3], [0, 1, 2, 3], [0, 0, 1, 1]])
 def test_the_contrastive_loss_and_its_gradient_equal_the_metric_learning_librarys(labels):
     embeddings, labels = torch.randn(len(labels), 6, generator=torch.Generator().manual_seed(0)), torch.tensor(labels)
     losses = (
@@ -84,6 +84,13 @@ def test_the_contrastive_loss_and_its_gradient_equal_the_metric_learning_library
     )
     torch.testing.assert_close(*losses)
     torch.testing.assert_close(*(torch.autograd.grad(loss, embeddings)[0] for loss in losses))
+
+
+def test_a_batch_of_one_class_has_no_contrastive_loss():
+    embeddings = torch.randn(3, 6, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    loss = supervised_contrastive(embeddings, torch.ones(3, 3, dtype=torch.bool))
+    assert loss == 0
+    assert not torch.autograd.grad(loss, embeddings)[0].any()
 
 
 class Stranger(L.LightningModule):

@@ -175,7 +175,10 @@ def splits_of_folds(
     for name in names:
         split = without_leaks(items, (folds == name).map({True: "test", False: "train"}).astype(object))
         if (pool := split == "train").any():
-            split[pool] = divide(items[pool], task, rest, positions)
+            # A fold leaves gaps among the positions. Spaced evenly again, they give validation its exact share.
+            order = sorted(items["group"][pool].unique().tolist(), key=positions.__getitem__)
+            even = {group: (place + 0.5) / len(order) for place, group in enumerate(order)}
+            split[pool] = divide(items[pool], task, rest, even)
         splits.append(without_leaks(items, split))
     return splits
 

@@ -1,11 +1,10 @@
-"""Volumes in the patient's space. MONAI resamples them, and is imported only for those that need it."""
+"""Volumes in the patient's space."""
 
-import importlib
 from dataclasses import dataclass
-from types import ModuleType
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from medkin.errors import UserError
 from medkin.io.limits import check_size
@@ -17,11 +16,6 @@ LEAST_FILLED = 0.02
 PLANES = {"axial": ("L", "P", "S"), "coronal": ("L", "I", "P"), "sagittal": ("P", "I", "R")}
 # Sides of a voxel that differ by less than this factor count as equal.
 TIE = 1.1
-
-
-def _monai() -> ModuleType:
-    # Threads that each start from a different submodule of it can deadlock on its circular imports.
-    return importlib.import_module("monai")
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,10 +80,11 @@ class Volume:
     def resampled(self, affine: np.ndarray, shape: tuple[int, ...]) -> "Volume":
         """On another grid of (columns, rows, slices), and 0 outside its own."""
         check_size(shape[1], shape[0], shape[2])
-        resample = _monai().transforms.SpatialResample(padding_mode="zeros", dtype=torch.float32)
-        values = torch.from_numpy(self.values.astype(np.float32).T)
-        image = _monai().data.MetaTensor(values, affine=torch.from_numpy(self.affine))
-        resampled = resample(image, torch.from_numpy(affine), shape).as_tensor().numpy().T
+        target = affine @ np.linalg.inv(_to_unit_cube(shape))
+        back = _to_unit_cube(self.values.shape[2::-1]) @ np.linalg.solve(self.affine, target)
+        grid = F.affine_grid(torch.from_numpy(back[None, :3]).float(), [1, 1, *shape[::-1]], align_corners=False)
+        values = torch.from_numpy(self.values.astype(np.float32)).movedim(-1, 0)
+        resampled = F.grid_sample(values[None], grid, align_corners=False)[0].movedim(0, -1).numpy()
         # Rounded coordinates leak a trace of each edge into the background, which has to stay exactly 0.
         magnitude = np.abs(resampled)
         return Volume(np.where(magnitude > 1e-4 * magnitude.max(), resampled, 0), affine)
@@ -111,6 +106,14 @@ class Volume:
         return finest, finest, float(self.spacing[2])
 
 
+def _to_unit_cube(shape: tuple[int, ...]) -> np.ndarray:
+    """From (column, row, slice) to torch's grid coordinates, which run from −1 to 1 between the outer faces."""
+    sides = np.array(shape)
+    affine = np.diag([*2 / sides, 1])
+    affine[:3, 3] = 1 / sides - 1
+    return affine
+
+
 def filled_slices(foreground: np.ndarray) -> np.ndarray:
     """The slices of a bool (S, H, W) volume that are not blank."""
     counts = np.array([np.count_nonzero(plane) for plane in foreground])
@@ -127,5 +130,5 @@ def square_pixels(pixels: torch.Tensor, spacing: np.ndarray) -> torch.Tensor:
         return pixels
     check_size(size[0], size[1], len(pixels))
     if pixels.dtype == torch.bool:
-        return torch.nn.functional.interpolate(pixels.byte(), size, mode="nearest-exact").bool()
-    return torch.nn.functional.interpolate(pixels, size, mode="bilinear").clamp_(0, 1)
+        return F.interpolate(pixels.byte(), size, mode="nearest-exact").bool()
+    return F.interpolate(pixels, size, mode="bilinear").clamp_(0, 1)
