@@ -4,13 +4,11 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from rich.console import Console, ConsoleRenderable
 from rich.progress import track
 from rich.segment import Segments
 
-T = TypeVar("T")
 # What a terminal would obey or cannot show: control codes, marks that reorder text, and bytes that are not UTF-8.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -39,7 +37,7 @@ def say(*messages: str | ConsoleRenderable) -> None:
             console.print(Segments(part._replace(text=printable(part.text)) for part in console.render(message)))
 
 
-def progress(steps: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+def progress[T](steps: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     """Yield `steps` under a progress bar, which shows on a terminal and clears itself."""
     hidden = not (is_first_process() and sys.stderr.isatty())
     yield from steps if hidden else track(steps, description, total, console=Console(stderr=True), transient=True)

@@ -1,13 +1,11 @@
 """Work shared between processes. With one process, each function does the plain thing."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as dist
 
 from medkin.errors import UserError
-
-T = TypeVar("T")
 
 
 def rank() -> int:
@@ -18,7 +16,7 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every process's value, in rank order, on every process."""
     if world_size() == 1:
         return [value]
@@ -27,7 +25,7 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def on_first_process(job: Callable[[], T]) -> T:
+def on_first_process[T](job: Callable[[], T]) -> T:
     """Run `job` on the first process, and give all of them its result or its refusal."""
     outcome: list[Any] = [None]
     if rank() == 0:

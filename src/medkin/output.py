@@ -5,12 +5,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from medkin.errors import UserError
 from medkin.user import digest, state_folder
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -51,7 +48,7 @@ class OutputFile:
                 "Choose another name, or delete it."
             )
 
-    def write(self, save: Callable[[Path], T]) -> T:
+    def write[T](self, save: Callable[[Path], T]) -> T:
         self.require_free()
         result = save(self.path)
         # Without a receipt the file only counts as the user's, which is the safe side.

@@ -26,6 +26,11 @@ def test_help_imports_no_torch_and_search_no_lightning(index, folder):
     assert not heavy & imports_of("search", "--index", index.folder, "--query", folder / "down/p1000_0.png")
 
 
+def test_a_command_that_succeeds_writes_no_error(run, spawn, finish):
+    outcome = finish(spawn("validate", "--ckpt_path", run / "best.ckpt"))
+    assert (outcome.code, outcome.err) == (0, "")
+
+
 FUSION = ("fit", "--config", "fusion.yaml")
 
 

@@ -38,7 +38,9 @@ def test_a_read_only_map_is_searched_where_it_lies(path, tmp_path, dtype):
     np.save(tmp_path / "x.npy", X.astype(dtype))
     mapped, own = np.load(tmp_path / "x.npy", mmap_mode="r"), torch.tensor(X.astype(dtype))
     for measure in MEASURES:
-        assert all(map(torch.equal, top_k(mapped[:3], mapped, 5, measure), top_k(own[:3], own, 5, measure)))
+        assert all(
+            map(torch.equal, top_k(mapped[:3], mapped, 5, measure), top_k(own[:3], own, 5, measure), strict=True)
+        )
     tensor = as_tensor(mapped, "gallery")
     assert tensor.data_ptr() == mapped.ctypes.data and not mapped.flags.writeable
     del mapped

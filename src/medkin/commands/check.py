@@ -41,7 +41,7 @@ def sample_tiles(items: pd.DataFrame, task: Task, size: int) -> list[list[Tile]]
             members = members[with_region]
         shown = members.iloc[np.unique(np.linspace(0, len(members) - 1, MOST_HITS).astype(int))]
         captions = [(name, str(label)) for name in shown["id"]]
-        rows.append(list(map(Tile, pictures_of(shown, size, outline=True), captions)))
+        rows.append(list(map(Tile, pictures_of(shown, size, outline=True), captions, strict=True)))
     return rows
 
 

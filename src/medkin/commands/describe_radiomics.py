@@ -31,7 +31,7 @@ class Kind(NamedTuple):
     geometry: Geometry
     channels: Channels
 
-    def require(self, other: "Kind", names: str) -> None:
+    def require(self, other: Kind, names: str) -> None:
         difference = self.geometry.difference(other.geometry)
         if difference := "their channels differ" if self.channels != other.channels else difference:
             raise UserError(f"{names} cannot share a table, as {difference}. Describe them apart.")

@@ -61,7 +61,7 @@ class Existing(NamedTuple):
     checkpoint: Checkpoint
 
     @classmethod
-    def read(cls, folder: Path, plugins: Collection[str]) -> "Existing":
+    def read(cls, folder: Path, plugins: Collection[str]) -> Existing:
         index = replace(Index.open(folder, plugins), device=CPU)
         return cls(index.header, index.items, index.checkpoint)
 

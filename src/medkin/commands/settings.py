@@ -48,7 +48,7 @@ class Settings:
     def options(self) -> DataOptions:
         return DataOptions(**self.data)
 
-    def with_size(self, size: int | None) -> "Settings":
+    def with_size(self, size: int | None) -> Settings:
         return replace(self, data=self.data | {"size": size})
 
     def sections(self) -> dict[str, Any]:

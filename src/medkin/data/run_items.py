@@ -39,7 +39,7 @@ class RunItems:
     salt: str | None = None
 
     @classmethod
-    def of(cls, items: pd.DataFrame, tabled: bool = False) -> "RunItems":
+    def of(cls, items: pd.DataFrame, tabled: bool = False) -> RunItems:
         rows = items[items["split"].notna()].reset_index(drop=True)
         rows = rows.assign(patient=rows["patient"].where(rows["known_patient"]))
         if not tabled:
@@ -47,7 +47,7 @@ class RunItems:
         return cls(rows.reindex(columns=[*TEXT_COLUMNS, "value"]).astype(dict.fromkeys(TEXT_COLUMNS, "string")))
 
     @classmethod
-    def from_format_1(cls, stored: dict[str, Any]) -> "RunItems":
+    def from_format_1(cls, stored: dict[str, Any]) -> RunItems:
         rows = pd.concat(
             pd.DataFrame({name: text.split() for name, text in fields.items()}).assign(split=split)
             for split, fields in stored["splits"].items()
@@ -59,7 +59,7 @@ class RunItems:
         return cls(cls.of(rows, tabled=True).rows, stored["salt"])
 
     @classmethod
-    def unknown(cls) -> "RunItems":
+    def unknown(cls) -> RunItems:
         """Stands for the items of an earlier run whose record was not at hand."""
         row = {"id": UNKNOWN, "pixels": UNKNOWN, "split": INHERITED, "patient": None, "known_patient": False}
         return cls.of(pd.DataFrame([row]))

@@ -3,17 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 
 from medkin.devices import usable_threads
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-def in_threads(job: Callable[[T], R], inputs: Sequence[T], together: int = 1) -> Iterator[R]:
+def in_threads[T, R](job: Callable[[T], R], inputs: Sequence[T], together: int = 1) -> Iterator[R]:
     """`map` on this process's cores, holding only a few results at a time. Quick jobs go several `together`."""
     before, threads = torch.get_num_threads(), usable_threads()
     waiting: deque[Future[list[R]]] = deque()

@@ -93,7 +93,7 @@ class OutOfFold:
             | pd.DataFrame(self.coverages).mean().to_dict()
         )
 
-    def gain_over(self, other: "OutOfFold") -> Scores:
+    def gain_over(self, other: OutOfFold) -> Scores:
         """This model's scores less the other's. Each bootstrap draw weighs the patients alike for both."""
         ours, theirs, their_bases = self.statistics(), other.statistics(), other.bases()
 

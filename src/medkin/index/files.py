@@ -6,12 +6,10 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from medkin.atomic import flush, writing
 from medkin.errors import UserError
-
-T = TypeVar("T")
 
 FORMAT = 1
 FILES = EMBEDDINGS, ITEMS, HEADER, MODEL = "embeddings.npy", "items.parquet", "index.json", "model.ckpt"
@@ -24,7 +22,7 @@ def current(folder: Path, name: str) -> Path:
     return pending if not pending.parent.is_symlink() and pending.exists() else folder / name
 
 
-def undisturbed(folder: Path, read: Callable[[], T]) -> T:
+def undisturbed[T](folder: Path, read: Callable[[], T]) -> T:
     """What `read` gives, or raises, in a try during which no writer moved a file. So a reader needs no lock."""
 
     def state() -> list[object]:
@@ -53,7 +51,7 @@ def read_header(folder: Path) -> dict[str, Any]:
     """The values of index.json. Other programs write files of that name too."""
     try:
         header = json.loads(current(folder, HEADER).read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         header = None
     if not (isinstance(header, dict) and {"format", "ranking", "model"} <= set(header)):
         raise UserError(f"{folder} is not an index, as it has no {HEADER} of medkin's. Make one with `export`.")

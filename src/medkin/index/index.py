@@ -81,7 +81,7 @@ class Index:
     device: torch.device = field(default_factory=default_device)
 
     @classmethod
-    def open(cls, folder: str | Path, plugins: Collection[str] = ()) -> "Index":
+    def open(cls, folder: str | Path, plugins: Collection[str] = ()) -> Index:
         """`plugins` names the modules of your own whose classes the index's model may use."""
         place = Path(folder).expanduser()
 

@@ -55,7 +55,7 @@ class Stream:
     def __init__(self, pictures: Pictures, parts: list[np.ndarray], device: torch.device = CPU) -> None:
         self.pictures, self.parts, self.device = pictures, parts, device
 
-    def to(self, device: torch.device, **_: Any) -> "Stream":
+    def to(self, device: torch.device, **_: Any) -> Stream:
         return Stream(self.pictures, self.parts, device)
 
     def __iter__(self) -> Iterator[Tensor]:

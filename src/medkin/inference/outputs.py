@@ -42,23 +42,23 @@ class Outputs:
     predictions: Tensor | None = None
     network: Tensor | None = None
 
-    def take(self, chosen: pd.Series | np.ndarray) -> "Outputs":
+    def take(self, chosen: pd.Series | np.ndarray) -> Outputs:
         rows = torch.from_numpy(np.flatnonzero(chosen))
         return self._mapped(self.items.iloc[rows.numpy()].reset_index(drop=True), lambda values: values[rows])
 
     @classmethod
-    def together(cls, parts: Sequence["Outputs"]) -> "Outputs":
+    def together(cls, parts: Sequence[Outputs]) -> Outputs:
         columns = zip(*((part.embeddings, part.predictions, part.network) for part in parts), strict=True)
         embeddings, predictions, network = (None if own[0] is None else torch.cat(own) for own in columns)
         assert embeddings is not None
         return cls(pd.concat([part.items for part in parts], ignore_index=True), embeddings, predictions, network)
 
-    def by_case(self) -> "Outputs":
+    def by_case(self) -> Outputs:
         """One row a volume, with the mean of its slices' embeddings and predictions."""
         cases = units_of(self.items, "case")
         groups = codes(self.items["case"], list(cases["case"]))
         return self._mapped(cases, lambda values: group_means(values, groups))
 
-    def _mapped(self, items: pd.DataFrame, change: Callable[[Tensor], Tensor]) -> "Outputs":
+    def _mapped(self, items: pd.DataFrame, change: Callable[[Tensor], Tensor]) -> Outputs:
         predictions, network = (None if part is None else change(part) for part in (self.predictions, self.network))
         return Outputs(items, change(self.embeddings), predictions, network)

@@ -29,7 +29,7 @@ class Geometry(NamedTuple):
     shared_map: bool
     in_mm: bool
 
-    def difference(self, other: "Geometry") -> str | None:
+    def difference(self, other: Geometry) -> str | None:
         reasons = (
             "one is a picture and the other a volume",
             "only one has a mask for each channel",

@@ -4,14 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from statistics import median_low
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from medkin.io.dicom_tags import Tags, numbers
 from medkin.io.planes import SAME_PLACE_MM, Plane, heights_of, is_even, parallel_groups
 
-T = TypeVar("T")
 # Given slices, a digest of each one's pixels, or None where they cannot be read.
 Digests = Callable[[list[int]], Iterable[str | None]]
 
@@ -24,7 +23,7 @@ CONTRASTS = (
 IN_TURN = ("AcquisitionTime", "TriggerTime", "InstanceNumber")
 
 
-def grouped(members: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
+def grouped[T](members: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
     groups = defaultdict(list)
     for member in members:
         groups[key(member)].append(member)

@@ -23,7 +23,7 @@ class Plane(NamedTuple):
         a, b, c, d, e, f = self.steps
         return np.array([b * f - c * e, c * d - a * f, a * e - b * d])
 
-    def moved(self, height: float, columns: float = 0, rows: float = 0) -> "Plane":
+    def moved(self, height: float, columns: float = 0, rows: float = 0) -> Plane:
         shift = height * self.normal / (np.linalg.norm(self.normal) or 1) + np.array([columns, rows]) @ np.reshape(
             self.steps, (2, 3)
         )

@@ -91,8 +91,8 @@ class Source:
     aliases: tuple[str, ...] = ()
     channels: Channels = ()
     layout: str | None = None
-    reader: Callable[["Source", Rules], "Decoded"] | None = None
-    volumes: Callable[["Source", int], tuple[list[Any], str]] | None = None
+    reader: Callable[[Source, Rules], Decoded] | None = None
+    volumes: Callable[[Source, int], tuple[list[Any], str]] | None = None
     member: tuple[str, int] | None = None
     slice_uids: tuple[str, ...] = ()
     boxes: tuple[Box, ...] | None = None

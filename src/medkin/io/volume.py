@@ -54,7 +54,7 @@ class Volume:
             plane for plane, sides in zip(PLANES, ("SI", "AP", "LR"), strict=True) if self.axes[across] in sides
         )
 
-    def check_grid(self, other: "Volume", name: str) -> None:
+    def check_grid(self, other: Volume, name: str) -> None:
         """Each voxel must lie within half a voxel of its counterpart. Headers round their affines differently."""
         ours, theirs = (" x ".join(map(str, volume.values.shape[2::-1])) for volume in (self, other))
         if ours != theirs:
@@ -62,7 +62,7 @@ class Volume:
         if (gap := np.abs(self.corners - other.corners).max()) > self.spacing.min() / 2:
             raise UserError(f"its affine puts it {gap:.1f} mm from {name}; register it, or mend the header")
 
-    def turned(self, axes: tuple[str, ...]) -> "Volume":
+    def turned(self, axes: tuple[str, ...]) -> Volume:
         """Flipped and transposed to the nearest such axes. An oblique volume keeps its tilt."""
         from nibabel import orientations
 
@@ -71,13 +71,13 @@ class Volume:
         affine = self.affine @ orientations.inv_ornt_aff(turn, values.shape)
         return Volume(orientations.apply_orientation(values, turn).swapaxes(0, 2), affine)
 
-    def evenly_spaced(self, heights: np.ndarray) -> "Volume":
+    def evenly_spaced(self, heights: np.ndarray) -> Volume:
         """With slices that lie at these uneven heights repeated, so that the nearest fills in for a missing one."""
         nearest = nearest_on_even_grid(heights)
         stretch = np.diag([1, 1, (len(heights) - 1) / (len(nearest) - 1), 1])
         return Volume(self.values[nearest], self.affine @ stretch)
 
-    def resampled(self, affine: np.ndarray, shape: tuple[int, ...]) -> "Volume":
+    def resampled(self, affine: np.ndarray, shape: tuple[int, ...]) -> Volume:
         """On another grid of (columns, rows, slices), and 0 outside its own."""
         check_size(shape[1], shape[0], shape[2])
         target = affine @ np.linalg.inv(_to_unit_cube(shape))
@@ -89,7 +89,7 @@ class Volume:
         magnitude = np.abs(resampled)
         return Volume(np.where(magnitude > 1e-4 * magnitude.max(), resampled, 0), affine)
 
-    def aligned(self, grid: "Volume", name: str) -> "Volume":
+    def aligned(self, grid: Volume, name: str) -> Volume:
         """On another's grid. It is resampled only if it has voxels of another size, and covers the same place."""
         own = self.turned(grid.axes)
         low, high = ([end(volume.corners, axis=0) for volume in (self, grid)] for end in (np.min, np.max))

@@ -54,7 +54,7 @@ class Checkpoint:
     def fingerprint(self) -> str:
         return model_digest(self.model.recipe.to_dict(), self.model.state_dict())
 
-    def with_recipe(self, **changes: Any) -> "Checkpoint":
+    def with_recipe(self, **changes: Any) -> Checkpoint:
         return replace(self, model=self.model.with_recipe(replace(self.model.recipe, **changes)))
 
     def has_fitted_embedding(self) -> bool:
@@ -65,7 +65,7 @@ class Checkpoint:
         return bool(shaped or ranking.blocks or ranking.group_first or not self.split_digest)
 
     @classmethod
-    def from_contents(cls, contents: dict[str, Any], model_class: type[Model] = Model) -> "Checkpoint":
+    def from_contents(cls, contents: dict[str, Any], model_class: type[Model] = Model) -> Checkpoint:
         header, weights = header_and_weights(contents)
         # Building a network draws random numbers, which opening a file should not be seen to do.
         with torch.random.fork_rng(devices=[]):

@@ -80,6 +80,6 @@ class Recipe:
         return vars(self) | {"ranking": ranking, "channels": list(self.channels), "task": task}
 
     @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Recipe":
+    def from_dict(cls, values: dict[str, Any]) -> Recipe:
         ranking, task = Ranking.from_dict(values["ranking"]), Task.from_dict(values["task"])
         return replace(cls(**values), ranking=ranking, channels=tuple(values["channels"]), task=task)

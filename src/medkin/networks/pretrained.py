@@ -196,7 +196,7 @@ class Pretrained(nn.Module):
             parameter.requires_grad_(False)
         return names
 
-    def train(self, mode: bool = True) -> "Pretrained":
+    def train(self, mode: bool = True) -> Pretrained:
         super().train(mode)
         for name in self.frozen_modules:
             self.network.get_submodule(name).eval()

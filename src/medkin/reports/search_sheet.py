@@ -88,7 +88,7 @@ def search_sheet(
     else:
         query_pictures, pictures = pictures_of(asked, options.side), iter(indexed_pictures(found, vars(options)))
     if model.recipe.masked:
-        query_pictures = list(map(outlined, query_pictures, masks_of(asked, options.side)))
+        query_pictures = list(map(outlined, query_pictures, masks_of(asked, options.side), strict=True))
         pairs = zip(pictures, indexed_masks(index, found), strict=True)
         pictures = (None if picture is None else outlined(picture, mask) for picture, mask in pairs)
 

@@ -38,7 +38,7 @@ class Tile(NamedTuple):
 def pictures_of(items: pd.DataFrame, size: int, outline: bool = False) -> list[Tensor]:
     """The items as the model sees them, each in its own channels or, with `outline`, as a tile that shows its mask."""
     pictures = [to_float(one.images(np.array([0])))[0] for one in _one_by_one(items, size)]
-    return list(map(outlined, pictures, masks_of(items, size))) if outline else pictures
+    return list(map(outlined, pictures, masks_of(items, size), strict=True)) if outline else pictures
 
 
 def masks_of(items: pd.DataFrame, size: int) -> list[Tensor | None]:

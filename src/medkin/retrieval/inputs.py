@@ -25,10 +25,10 @@ class Embedded(NamedTuple):
     groups: Tensor | None = None
     copies: Tensor | None = None
 
-    def take(self, rows: Tensor | slice) -> "Embedded":
+    def take(self, rows: Tensor | slice) -> Embedded:
         return Embedded(self.embeddings[rows], *(None if codes is None else codes[rows] for codes in self[1:]))
 
-    def to(self, device: torch.device | str) -> "Embedded":
+    def to(self, device: torch.device | str) -> Embedded:
         embeddings, *others = _tensors(self, "items")
         return Embedded(embeddings.to(device), *(None if codes is None else codes.to(device) for codes in others))
 

@@ -55,7 +55,7 @@ class Ranking:
         return {"measure": self.measure, "blocks": blocks, "group_first": self.group_first}
 
     @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Ranking":
+    def from_dict(cls, values: dict[str, Any]) -> Ranking:
         return cls(**{**values, "blocks": tuple(Block(**block) for block in values.get("blocks", ()))})
 
     def top_k(self, queries: Embedded, gallery: Embedded, k: int = 10) -> Hits:

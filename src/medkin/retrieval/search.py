@@ -95,7 +95,7 @@ def _compiler_fallback(kind: str) -> Iterator[None]:
     """
     try:
         yield
-    except (UserError, MemoryError, torch.OutOfMemoryError):
+    except UserError, MemoryError, torch.OutOfMemoryError:
         raise
     except Exception as error:
         mine = object()

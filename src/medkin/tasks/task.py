@@ -14,7 +14,7 @@ from medkin.tasks.statistics import Basis, Scores, Statistics
 
 # Stands for the class of an item that is known to have no label.
 NONE = "(none)"
-KINDS: dict[str, type["Task"]] = {}
+KINDS: dict[str, type[Task]] = {}
 Loss = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -70,7 +70,7 @@ class Task(ABC):
         return {"kind": self.kind, "target": self.target, "classes": list(self.classes)}
 
     @staticmethod
-    def from_dict(values: dict[str, Any]) -> "Task":
+    def from_dict(values: dict[str, Any]) -> Task:
         return KINDS[values["kind"]](values["target"], tuple(values["classes"]))
 
     # Coding

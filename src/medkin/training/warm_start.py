@@ -28,7 +28,7 @@ class EarlierRun(NamedTuple):
     run_items: RunItems | None
 
     @classmethod
-    def read(cls, path: str, plugins: Collection[str]) -> "EarlierRun":
+    def read(cls, path: str, plugins: Collection[str]) -> EarlierRun:
         file = Path(path).expanduser()
         checkpoint = read_checkpoint(file, plugins)
         return cls(file, checkpoint, read_record(checkpoint, file).run_items)

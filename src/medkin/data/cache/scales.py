@@ -22,7 +22,7 @@ class Scale(NamedTuple):
     windowed: bool
 
     @classmethod
-    def of(cls, decoded: Decoded) -> "Scale":
+    def of(cls, decoded: Decoded) -> Scale:
         return cls(decoded.depth, decoded.units, decoded.windowed)
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 from medkin.data.layouts.folders import Folders
 from medkin.io.source import Source
 
-LAYOUTS: dict[str, "Layout"] = {}
+LAYOUTS: dict[str, Layout] = {}
 
 
 class Layout(ABC):

@@ -24,12 +24,12 @@ class Cut(NamedTuple):
     rest: str
     kind: Literal["id", "folder", "file"]
 
-    def longer(self) -> "Cut":
+    def longer(self) -> Cut:
         """With the next numbered part, if there is one."""
         more = match[0] if (match := _NUMBERED.match(self.rest)) else ""
         return Cut(self.patient + more, self.rest[len(more) :], self.kind)
 
-    def onward(self) -> Iterator["Cut"]:
+    def onward(self) -> Iterator[Cut]:
         yield self
         if (longer := self.longer()) != self:
             yield from longer.onward()

@@ -32,10 +32,10 @@ class Match(NamedTuple):
     def is_ambiguous(self) -> bool:
         return len(self.sources) > 1 and not self.shared
 
-    def overlaps(self, other: "Match") -> bool:
+    def overlaps(self, other: Match) -> bool:
         return next(self.common(other), None) is not None
 
-    def common(self, other: "Match") -> Iterator[int]:
+    def common(self, other: Match) -> Iterator[int]:
         few, many = sorted((self.sources, other.sources), key=len)
         if len(many) <= 3:
             return (source for source in few if source in many)

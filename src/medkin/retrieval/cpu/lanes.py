@@ -18,8 +18,8 @@ LANES = 16
 RECIPROCAL_ERROR = 2.0**-14 if AVX512 else 1.5 * 2.0**-12
 
 
-def _operator(instruction: str, reflected: bool = False) -> Callable[["Lanes", Any], "Lanes"]:
-    def apply(self: "Lanes", other: Any) -> "Lanes":
+def _operator(instruction: str, reflected: bool = False) -> Callable[[Lanes, Any], Lanes]:
+    def apply(self: Lanes, other: Any) -> Lanes:
         left, right = (self.like(other), self) if reflected else (self, self.like(other))
         name = instruction.removeprefix("f") if isinstance(self.element, ir.IntType) else instruction
         return Lanes(self.builder, getattr(self.builder, name)(left.value, right.value))
@@ -33,12 +33,12 @@ class Lanes:
         self.count, self.element = value.type.count, value.type.element
 
     @classmethod
-    def filled(cls, builder: ir.IRBuilder, scalar: ir.Value, count: int) -> "Lanes":
+    def filled(cls, builder: ir.IRBuilder, scalar: ir.Value, count: int) -> Lanes:
         single = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
         return cls(builder, single).pick([0] * count)
 
     @classmethod
-    def load(cls, builder: ir.IRBuilder, pointer: ir.Value, count: int, valid: ir.Value | None = None) -> "Lanes":
+    def load(cls, builder: ir.IRBuilder, pointer: ir.Value, count: int, valid: ir.Value | None = None) -> Lanes:
         """`count` values from `pointer`. With `valid`, only that many are read, and the rest are 0."""
         kind = ir.VectorType(pointer.type.pointee, count)
         pointer = builder.bitcast(pointer, kind.as_pointer())
@@ -52,20 +52,20 @@ class Lanes:
     def store(self, pointer: ir.Value) -> None:
         self.builder.store(self.value, self.builder.bitcast(pointer, self.value.type.as_pointer()), align=4)
 
-    def like(self, other: Any) -> "Lanes":
+    def like(self, other: Any) -> Lanes:
         """A number, a scalar of the program or other lanes, as lanes of this width."""
         if isinstance(other, Lanes):
             return other
         return Lanes.filled(self.builder, other if isinstance(other, ir.Value) else self.element(other), self.count)
 
-    def pick(self, lanes: Sequence[int]) -> "Lanes":
+    def pick(self, lanes: Sequence[int]) -> Lanes:
         return Lanes(self.builder, self.builder.shuffle_vector(self.value, self.value, _places(lanes)))
 
-    def double(self) -> "Lanes":
+    def double(self) -> Lanes:
         convert = self.builder.sitofp if isinstance(self.element, ir.IntType) else self.builder.fpext
         return Lanes(self.builder, convert(self.value, ir.VectorType(F64, self.count)))
 
-    def call(self, name: str, *others: Any) -> "Lanes":
+    def call(self, name: str, *others: Any) -> Lanes:
         """One of LLVM's lane-by-lane functions, such as `sqrt`."""
         values = [self.value, *(self.like(other).value for other in others)]
         kind = self.value.type
@@ -78,16 +78,16 @@ class Lanes:
     def bits(self, relation: str, other: Any) -> ir.Value:
         return self.builder.bitcast(self.compare(relation, other), ir.IntType(self.count))
 
-    def where(self, condition: ir.Value, otherwise: Any) -> "Lanes":
+    def where(self, condition: ir.Value, otherwise: Any) -> Lanes:
         return Lanes(self.builder, self.builder.select(condition, self.value, self.like(otherwise).value))
 
-    def larger(self, other: "Lanes") -> "Lanes":
+    def larger(self, other: Lanes) -> Lanes:
         return self.where(self.compare(">", other), other)
 
     def lane(self, index: int) -> ir.Value:
         return self.builder.extract_element(self.value, I32(index))
 
-    def reciprocal(self) -> "Lanes":
+    def reciprocal(self) -> Lanes:
         """1/x in float32, off by up to `RECIPROCAL_ERROR`, for a fraction of a division's time."""
         if not AVX:
             return self.like(1) / self
@@ -104,13 +104,13 @@ class Lanes:
     __truediv__ = _operator("fdiv")
     __and__ = _operator("and_")
 
-    def __abs__(self) -> "Lanes":
+    def __abs__(self) -> Lanes:
         return self.call("fabs")
 
-    def __pow__(self, exponent: float) -> "Lanes":
+    def __pow__(self, exponent: float) -> Lanes:
         return self.call({0.5: "sqrt"}[exponent])
 
-    def __eq__(self, other: Any) -> "Lanes":  # type: ignore[override]
+    def __eq__(self, other: Any) -> Lanes:  # type: ignore[override]
         return self.like(0).where(self.compare("!=", other), 1)
 
 

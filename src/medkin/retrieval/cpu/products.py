@@ -101,7 +101,7 @@ def multiply_panel(builder: Any, measure: Measure, panel: Any, gallery: KernelAr
         _prefetch_next_rows(builder, gallery, rows, start, RUN)
         left = builder.sub(n, start)
         steps = builder.select(builder.icmp_signed("<", left, I64(RUN)), left, I64(RUN))
-        return list(map(operator.add, totals, accumulate(builder, steps, zeros, add)))
+        return list(map(operator.add, totals, accumulate(builder, steps, zeros, add), strict=True))
 
     totals = joined(accumulate(builder, _parts(builder, n, RUN), zeros, add_run))
     for lane in range(WIDTH):

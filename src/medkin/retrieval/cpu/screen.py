@@ -64,7 +64,7 @@ class Screen:
 
     def by_totals(self, totals: list[Lanes], shared: list[Lanes]) -> None:
         best = [least_distance(self.measure.total, total, self.n) for total in totals]
-        self.record(list(map(self.passing, best, self.bs, shared)))
+        self.record(list(map(self.passing, best, self.bs, shared, strict=True)))
 
     def by_zeros_first(self) -> None:
         """Each place where just one vector is zero adds 1 to the total. That alone rules out most sparse pairs."""
