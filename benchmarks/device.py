@@ -39,7 +39,7 @@ def seconds(job, warm=True):
 
 
 def report(job, peer, theirs, ours):
-    print(f"| {job} | {peer} | {theirs:.3f} | {ours:.3f} | {theirs / ours:.1f}× |", flush=True)
+    print(f"| {job} | {peer} | {theirs:.4g} | {ours:.4g} | {theirs / ours:.1f}× |", flush=True)
 
 
 class PlainLoop(L.LightningModule):
@@ -70,7 +70,8 @@ def training(folder, epochs, scratch):
 
     def loader(split):
         rows = [(item.path, classes.index(item.label)) for item in data.items(split).itertuples()]
-        return torch.utils.data.DataLoader(rows, 32, split == "train", num_workers=workers, collate_fn=decode)
+        kept = {"num_workers": workers, "persistent_workers": workers > 0}
+        return torch.utils.data.DataLoader(rows, 32, split == "train", collate_fn=decode, **kept)
 
     quiet = {
         "logger": False,
@@ -79,10 +80,12 @@ def training(folder, epochs, scratch):
         "enable_model_summary": False,
     }
     options = {"data.root": folder, "data.cache_dir": f"{scratch}/cache", "trainer.default_root_dir": scratch}
+    # Whichever side ran first would pay for starting the device.
+    torch.nn.Conv2d(3, 8, 3).to(DEVICE)(torch.rand(2, 3, 8, 8, device=DEVICE)).sum().backward()
     ours = seconds(lambda: fit("fusion.yaml", options | {"trainer.max_epochs": epochs, "trainer.devices": 1}), False)
     trainer = L.Trainer(max_epochs=epochs, devices=1, **quiet)
     theirs = seconds(lambda: trainer.fit(PlainLoop(len(classes)), loader("train"), loader("val")), False)
-    report(f"`fusion.yaml`, {epochs} epochs, cold cache", "ResNet-18 in a plain loop", theirs, ours)
+    report(f"`fusion.yaml`, {epochs} epochs, cold cache, s", "ResNet-18 in a plain loop", theirs, ours)
 
 
 def describing(folder):
@@ -91,23 +94,21 @@ def describing(folder):
             pictures = descriptors.load(folder, mode, 299)
             images = (torch.from_numpy(pictures)[:, None] / 255).repeat(8, 1, 1, 1).to(DEVICE)
             ours = seconds(lambda part=descriptor, images=images: part.to(DEVICE)(images))
-            theirs = descriptors.time_peer(peer, pictures) * len(images)
-            report(f"`{name}`, {len(images)} images", "scikit-image, one thread", theirs, ours)
+            theirs, each = descriptors.time_peer(peer, pictures), ours / len(images)
+            report(f"`{name}`, ms an image in batches of {len(images)}", "scikit-image", 1e3 * theirs, 1e3 * each)
 
 
 def searching(rows):
     queries, gallery = torch.randn(256, 256), torch.randn(rows, 256)
     placed = queries.to(DEVICE), gallery.to(DEVICE)
-    for measure, metric, asked in (
-        ("rdbsm", "Canberra", 2 * torch.get_num_threads()),
-        ("cosine", "INNER_PRODUCT", 256),
-    ):
+    for measure, metric in (("rdbsm", "Canberra"), ("cosine", "INNER_PRODUCT")):
+        job = f"{measure}, 256 queries of {rows:,} × 256, s"
         flat = faiss.IndexFlat(256, getattr(faiss, f"METRIC_{metric}"))
         flat.add(gallery.numpy())
-        # FAISS's Canberra takes each query by itself, so a few queries give its time for them all.
-        theirs = seconds(lambda flat=flat, asked=asked: flat.search(queries[:asked].numpy(), 10)) * 256 / asked
+        theirs = seconds(lambda flat=flat: flat.search(queries.numpy(), 10), warm=measure == "cosine")
         ours = seconds(lambda measure=measure: top_k(*placed, 10, measure))
-        report(f"{measure}, 256 queries of {rows:,} × 256", f"FAISS {metric}, CPU", theirs, ours)
+        report(job, f"FAISS {metric}, CPU", theirs, ours)
+    report(job, "torch's product and `topk`", seconds(lambda: (placed[0] @ placed[1].T).topk(10)), ours)
 
 
 if __name__ == "__main__":
@@ -118,7 +119,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     console.quiet = True
     print(torch.cuda.get_device_name() if DEVICE.type == "cuda" else "No CUDA GPU: these are the CPU's figures.")
-    print("\n| Job | Peer | Peer, s | medkin, s | Ratio |\n|---|---|--:|--:|--:|")
+    print("\n| Job | Peer | Peer | medkin | Ratio |\n|---|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as temporary:
         training(arguments.folder, arguments.epochs, temporary)
     describing(arguments.folder)

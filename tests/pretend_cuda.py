@@ -120,6 +120,8 @@ def refuse_missing_kernels(name, args):
     strict = torch.are_deterministic_algorithms_enabled() and not torch.is_deterministic_algorithms_warn_only_enabled()
     if strict and name in NOT_DETERMINISTIC:
         raise RuntimeError(f"CUDA has no deterministic {name}")
+    if name.startswith("_linalg_") and threading.current_thread() is not threading.main_thread():
+        raise RuntimeError("CUDA's linear algebra fails if two threads are the first to use it")
     if (
         name == "avg_pool2d_backward"
         and any(args[4])

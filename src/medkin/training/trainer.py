@@ -53,7 +53,6 @@ def make_trainer(options: dict[str, Any]) -> L.Trainer:
         "num_sanity_val_steps": 0,
         "enable_model_summary": False,
         "enable_progress_bar": sys.stdout.isatty(),
-        "benchmark": not options.get("deterministic"),
     }
     requeue_on_signal()
     cluster = cluster_options(options, 0 if accelerator == "cpu" else torch.cuda.device_count())

@@ -32,7 +32,9 @@ def shape(region: Region, spacing: Tensor) -> Tensor:
     ball = (36 * math.pi * volume**2) ** (1 / 3) if dimensions == 3 else (4 * math.pi * volume).sqrt()
     sizes = volume, len(points) * spacing.prod(), surface, surface / volume, ball / surface
     centred = points.sub_(points.mean(0))
-    axes = 4 * torch.linalg.eigvalsh(centred.T @ centred / max(len(points) - 1, 1)).flip(0).clamp(min=0).sqrt()
+    # On the host, as cases are measured side by side, and two threads cannot load CUDA's solvers at once.
+    covariance = (centred.T @ centred / max(len(points) - 1, 1)).cpu()
+    axes = 4 * torch.linalg.eigvalsh(covariance).flip(0).clamp(min=0).sqrt().to(points.device)
     ratios = torch.where(axes[0] > 0, axes[1:] / axes[0], 1)
     diameter = _diameter(region, centred, spacing)
     return torch.cat([torch.stack([*sizes, diameter]), axes, ratios, _thickness(region, spacing.tolist())])
