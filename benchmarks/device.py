@@ -94,7 +94,8 @@ def describing(folder):
             pictures = descriptors.load(folder, mode, 299)
             images = (torch.from_numpy(pictures)[:, None] / 255).repeat(8, 1, 1, 1).to(DEVICE)
             ours = seconds(lambda part=descriptor, images=images: part.to(DEVICE)(images))
-            theirs, each = descriptors.time_peer(peer, pictures), ours / len(images)
+            theirs = seconds(lambda peer=peer, pictures=pictures: list(map(peer, pictures)), False) / len(pictures)
+            each = ours / len(images)
             report(f"`{name}`, ms an image in batches of {len(images)}", "scikit-image", 1e3 * theirs, 1e3 * each)
 
 
