@@ -216,6 +216,8 @@ class Functions(TorchFunctionMode):
             return ATTRIBUTES[attribute] if attribute in ATTRIBUTES and on_device(args[0]) else function(*args)
         if name in ("to", "cpu", "cuda", "type_as"):
             return convert(name, *args, **kwargs)
+        if name == "nanquantile" and on_device(args[0]):
+            raise RuntimeError("CUDA's nanquantile can give NaN where only some values are NaN")
         if name == "pin_memory":
             return args[0]
         if name == "_parse_to":

@@ -35,5 +35,6 @@ def bootstrap(
             drawn = torch.randint(count, (span.stop - span.start, count), generator=generator).to(patients.device)
             times = torch.zeros_like(drawn).scatter_add_(1, drawn, torch.ones_like(drawn)).double()
             values.append(statistic(times[:, owners]).double())
-    every = torch.cat(values)
-    return every.nanquantile(0.025, dim=0), every.nanquantile(0.975, dim=0)
+    # On the host, as CUDA's `nanquantile` counts the NaN of 0 / 0 among the values.
+    low, high = (torch.cat(values).cpu().nanquantile(level, dim=0).to(values[0].device) for level in (0.025, 0.975))
+    return low, high
