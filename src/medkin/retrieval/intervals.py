@@ -35,6 +35,6 @@ def bootstrap(
             drawn = torch.randint(count, (span.stop - span.start, count), generator=generator).to(patients.device)
             times = torch.zeros_like(drawn).scatter_add_(1, drawn, torch.ones_like(drawn)).double()
             values.append(statistic(times[:, owners]).double())
-    # On the host, as CUDA's `nanquantile` counts the NaN of 0 / 0 among the values.
-    low, high = (torch.cat(values).cpu().nanquantile(level, dim=0).to(values[0].device) for level in (0.025, 0.975))
-    return low, high
+    # On the host, as CUDA's `nanquantile` can give NaN where only some draws are NaN.
+    every, device = torch.cat(values).cpu(), values[0].device
+    return every.nanquantile(0.025, dim=0).to(device), every.nanquantile(0.975, dim=0).to(device)
