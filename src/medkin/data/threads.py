@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 
 import torch
 
@@ -17,7 +18,7 @@ def in_threads[T, R](job: Callable[[T], R], inputs: Sequence[T], together: int =
         # Each job keeps to one core, or the jobs' own threads would fight over all of them.
         with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
             for start in range(0, len(inputs), together):
-                waiting.append(pool.submit(list, map(job, inputs[start : start + together])))
+                waiting.append(pool.submit(copy_context().run, list, map(job, inputs[start : start + together])))
                 if len(waiting) > 2 * threads:
                     yield from waiting.popleft().result()
             while waiting:
