@@ -1,6 +1,7 @@
 """Tables written so that a spreadsheet shows the user's text and never runs it."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -38,18 +39,18 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
         if draft.suffix.lower() == ".parquet":
             frame.to_parquet(draft, index=False)
         else:
-            _write_csv(frame, draft)
+            with draft.open("w", encoding="utf-8", newline="") as file:
+                file.writelines(csv_lines(frame))
 
 
-def _write_csv(frame: pd.DataFrame, path: Path) -> None:
+def csv_lines(frame: pd.DataFrame) -> Iterator[str]:
     """Arrow formats numbers far more quickly than pandas, but its own CSV writer quotes all text or none."""
     step = CELLS_AT_ONCE // max(frame.shape[1], 1) + 1
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.write(",".join(map(_field, frame.columns)) + "\n")
-        for start in range(0, len(frame), step):
-            columns = [_fields(column) for _, column in frame.iloc[start : start + step].items()]
-            lines = pc.binary_join_element_wise(*columns, ",", null_handling="replace")
-            file.writelines((line or '""') + "\n" for line in lines.to_pylist())
+    yield ",".join(map(_field, frame.columns)) + "\n"
+    for start in range(0, len(frame), step):
+        columns = [_fields(column) for _, column in frame.iloc[start : start + step].items()]
+        lines = pc.binary_join_element_wise(*columns, ",", null_handling="replace")
+        yield from ((line or '""') + "\n" for line in lines.to_pylist())
 
 
 def _fields(column: pd.Series) -> pa.Array:
