@@ -73,6 +73,6 @@ def test_a_kind_of_target_is_named_only_where_it_is_defined_or_stored():
     """Nothing chooses by the kind of task, but for the readers of labels and of released formats."""
     choosing = re.compile(r"\.regression\b|[\"'](regression|multilabel)[\"']|\b(MultiClass|MultiLabel|Regression)\b")
     knowing = {module for module, path in FILES.items() if choosing.search(path.read_text(encoding="utf-8"))}
-    readers = ("data.tables.", "data.layouts.", "data.datasets", "model.format_1", "index.index")
+    readers = ("data.tables.", "data.layouts.", "data.datasets", "model.format_1", "index.stored")
     allowed = tuple(f"medkin.{name}" for name in ("tasks", *readers))
     assert [module for module in knowing if not module.startswith(allowed)] == []

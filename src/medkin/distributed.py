@@ -25,6 +25,18 @@ def gather[T](value: T) -> list[T]:
     return values
 
 
+def on_every_process[T](job: Callable[[], T]) -> T:
+    """This process's result of `job`. If any process refuses, all do, so that none is left waiting."""
+    refusal = None
+    try:
+        result = job()
+    except UserError as error:
+        refusal = error
+    if refusal := next(filter(None, gather(refusal)), None):
+        raise refusal
+    return result
+
+
 def on_first_process[T](job: Callable[[], T]) -> T:
     """Run `job` on the first process, and give all of them its result or its refusal."""
     outcome: list[Any] = [None]

@@ -12,10 +12,10 @@ from pictures import save
 from PIL import Image
 
 from medkin import Index, UserError
-from medkin.commands import export as exporting
+from medkin.commands import export_rows
 from medkin.commands.export import export
 from medkin.data import membership
-from medkin.index import writing
+from medkin.index import stored
 
 CONFIG = "rdbsm_colour_texture.yaml"
 
@@ -38,7 +38,7 @@ def test_a_file_moved_to_another_class_keeps_its_one_row(root, first_export, mon
     folder = first_export()
     before = np.load(folder / "embeddings.npy")
     moved = (root / "a/p0000_1.png").rename(root / "b/moved.png")
-    monkeypatch.setattr(exporting, "infer", None)
+    monkeypatch.setattr(export_rows, "embed_into", None)
     index = export(folder, append=True)
     assert index.items.loc[1, ["id", "label", "path"]].tolist() == ["b/moved.png", "b", str(moved)]
     np.testing.assert_array_equal(index.embeddings, before)
@@ -124,8 +124,8 @@ def test_a_corrected_mask_is_embedded_again(root, first_export):
     folder = first_export(data__mask_pattern="{stem}_mask.png", model__descriptors="RegionShape")
     save(mask * (np.arange(48) < 9).astype("u1"), root / "a/p0000_0_mask.png")
     index = export(folder, append=True)
-    assert (len(index), index.items["id"].iloc[-1]) == (16, "a/p0000_0.png")
-    assert len(np.unique(index.embeddings, axis=0)) == 2
+    assert (len(index), index.items["id"][0]) == (16, "a/p0000_0.png")
+    assert (len(np.unique(index.embeddings, axis=0)), len(np.unique(index.embeddings[1:], axis=0))) == (2, 1)
 
 
 def test_appends_at_once_to_a_new_folder_with_their_own_caches_keep_every_item(make_folder, spawn, finish, tmp_path):
@@ -209,7 +209,7 @@ def test_a_search_and_a_small_append_do_no_work_for_each_indexed_row(root, first
     folder, isin = first_export(data__root=make_folder(root, {"a": 60, "b": 60})), pd.Series.isin
     hashed = []
     monkeypatch.setattr(pd.Series, "isin", lambda self, values: hashed.append(len(values)) or isin(self, values))
-    monkeypatch.setattr(writing, "neighbour_scores", None)
+    monkeypatch.setattr(stored, "neighbour_scores", None)
     index = export(folder, options={"data.root": make_folder(root.with_name("new"), {"a": 2}, 200)}, append=True)
     assert index.search(root / "a/p0000_0.png")["is_query"][0]
     assert max(hashed) < 20

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from medkin import Index, UserError
-from medkin.commands import export as exporting
+from medkin.commands import export_rows
 from medkin.commands.export import export
 from medkin.retrieval import Embedded, Ranking, similarity
 from medkin.retrieval.by_patient import top_patients
@@ -45,11 +45,14 @@ def test_expansion_searches_with_the_mean_of_the_first_hits(index, folder):
 
 
 def test_patients_rank_by_each_query_items_best_match():
-    queries = Embedded(torch.tensor([[0.0], [10.0]]), patients=torch.tensor([0, 0]))
+    queries = torch.tensor([[0.0], [10.0]])
     gallery = Embedded(torch.tensor([[0.0], [4.0], [2.0], [9.0], [30.0]]), patients=torch.tensor([0, 0, 1, 1, 2]))
     scores, rows = top_patients(Ranking("euclidean"), queries, gallery, 5)
-    assert scores.tolist() == [[-1.5, -3.0, -25.0]]
-    assert rows.tolist() == [[3, 0, 4]]
+    assert scores.tolist() == [-1.5, -3.0, -25.0]
+    assert rows.tolist() == [3, 0, 4]
+    barred = torch.tensor([False, False, False, True, True])
+    scores, rows = top_patients(Ranking("euclidean"), queries, gallery, 5, barred=barred)
+    assert (scores.tolist(), rows.tolist()) == ([-3.0, -5.0], [0, 2])
 
 
 def test_searching_by_patient_lists_each_once(index, folder):
@@ -69,8 +72,8 @@ def growing(make_folder, tmp_path):
 
 def test_appending_embeds_only_what_is_new_or_changed(growing, make_folder, monkeypatch):
     root, folder = growing
-    before, counts, infer = np.load(folder / "embeddings.npy"), [], exporting.infer
-    monkeypatch.setattr(exporting, "infer", lambda model, inputs: counts.append(len(inputs)) or infer(model, inputs))
+    before, counts, embed = np.load(folder / "embeddings.npy"), [], export_rows.embed_into
+    monkeypatch.setattr(export_rows, "embed_into", lambda *given: counts.append(len(given[2])) or embed(*given))
     make_folder(root, {"a": 3}, first=8)
     Image.open(root / "b" / "p1003_1.png").rotate(180).point(lambda v: v // 2).save(root / "b" / "p1003_1.png")
     for _ in range(2):
@@ -106,7 +109,7 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("moves", range(4))
+@pytest.mark.parametrize("moves", range(3))
 def test_an_append_that_dies_at_any_move_leaves_a_whole_index(moves, growing, make_folder, monkeypatch):
     root, folder = growing
     make_folder(root, {"a": 3}, first=8)
@@ -142,6 +145,6 @@ def test_a_later_format_and_a_damaged_index_are_refused(growing):
     (folder / "embeddings.npy").write_bytes(b"")
     with pytest.raises(UserError, match="damaged"):
         Index.open(folder)
-    (folder / "index.json").write_text(json.dumps(header | {"format": 2}))
+    (folder / "index.json").write_text(json.dumps(header | {"format": 3}))
     with pytest.raises(UserError, match="Upgrade"):
         Index.open(folder)

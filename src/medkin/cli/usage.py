@@ -56,16 +56,25 @@ COMMANDS = {
         "a CSV or Parquet file",
     ),
     "export": Command(
-        "Embed every item into an index.",
-        ("output!", "ckpt_path", "config", "append", "overwrite", "plugins"),
-        f"{BEST} --output index",
+        "Embed every item into an index. With no model named, it needs no labels and no training.",
+        ("output!", "ckpt_path", "config", "vectors", "append", "overwrite", "keep_columns", "plugins"),
+        "--data.root scans --output index",
         "the index's folder",
     ),
     "search": Command(
-        "Find the nearest items to a file, a case or a folder of them.",
-        ("index!", "query!", "box", "k", "measure", "by", "expand", "table", "output", "sheet", "gradcam", "plugins"),
-        "--index index --query scan.png --sheet hits.png",
+        "Find the nearest items to a file, a case, a folder of them, or an indexed item.",
+        (
+            *("index!", "query", "box", "k", "where", "like", "unlike", "other_patients", "measure", "by", "expand"),
+            *("table", "output", "sheet", "gradcam", "plugins"),
+        ),
+        "--index index --query scan.png --where 'sex = F' 'age > 60' --sheet hits.png",
         "a CSV or Parquet file for the hits",
+        settings=False,
+    ),
+    "remove": Command(
+        "Take patients or items out of an index and the cache, for good.",
+        ("index!", "patient", "id", "cache_dir", "plugins"),
+        "--index index --patient P0123",
         settings=False,
     ),
     "compare": Command(
@@ -90,6 +99,7 @@ COMMANDS = {
     ),
 }
 
+SEVERAL = {"nargs": "+", "action": "extend"}
 # Keyed by flag, or by command and flag where one command reads it in its own way.
 FLAGS: dict[str, dict[str, Any]] = {
     "ablate": {"type": bool, "help": "also score the model without each branch (true)"},
@@ -115,7 +125,16 @@ FLAGS: dict[str, dict[str, Any]] = {
     "plugins": {"nargs": "+", "metavar": "MODULE", "help": "your own modules whose classes the checkpoint may name"},
     "print_config": {"action": "store_true", "help": "print the settings as YAML, and stop"},
     "queries": {"choices": ("held-out", "all"), "help": "all lets items that shaped the model query too (held-out)"},
-    "query": {"nargs": "+", "metavar": "PATH", "help": "files, cases or folders"},
+    "query": SEVERAL | {"metavar": "PATH", "help": "files, cases or folders, or the ids of indexed items"},
+    "where": SEVERAL | {"metavar": "TEST", "help": "what every hit must meet, such as 'age > 60' or 'site in A, B'"},
+    "like": SEVERAL | {"metavar": "ID", "help": "items that hits should resemble; with no --query, they are the query"},
+    "unlike": SEVERAL | {"metavar": "ID", "help": "items that hits should not resemble"},
+    "other_patients": {"type": bool, "help": "leave out the query's own patient and copies (false)"},
+    "patient": SEVERAL | {"metavar": "ID", "help": "patients, with all their items"},
+    "id": SEVERAL | {"metavar": "ID", "help": "items, or whole volumes"},
+    "cache_dir": {"metavar": "DIR", "help": "a cache to clear, beside the usual one and those of your exports"},
+    "vectors": {"metavar": "NPY", "help": "another tool's embeddings, row for row with --data.table"},
+    "keep_columns": SEVERAL | {"nargs": "*", "metavar": "NAME", "help": "the tables' columns to hold (all)"},
     "region": {"metavar": "NAME", "help": "OtsuRegion or MRFRegion, for items with no mask"},
     "sheet": {"metavar": "PNG", "help": "draw the pictures in this file"},
     "table": {"metavar": "FILE", "help": "the queries' table, for a model that reads columns or masks"},

@@ -1,6 +1,7 @@
 """`compare`: every measure on one or more indexes, as one page and its tables."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,23 @@ from medkin.reports.page import Section, render
 from medkin.reports.sheets import example_sheet
 from medkin.reports.summary import caveat_lines, comparison_table
 from medkin.spreadsheet import write_table
+
+
+def beside(index: Index, other: Index) -> Index:
+    """Imported vectors, with what only another index knows of the same items: their pictures, and so their copies.
+
+    Labels, patients and splits come from there too, where the imported table had none.
+    """
+    items, theirs = index.items, other.items.set_index("id")
+    if index.has_model or not other.has_model or set(items["id"]) != set(theirs.index):
+        return index
+    names = ["pixels", "sketch", "case", "path", "slice", "value"]
+    names += [name for name in ("label", "split") if items[name].isna().all()]
+    names += [] if items["known_patient"].any() else ["patient", "known_patient"]
+    task = other.task.to_dict() if "label" in names else {}
+    index = replace(index, header=index.header | task | {"per_case": other.header["per_case"]})
+    index.items = items.assign(**theirs.loc[items["id"], names].set_axis(items.index))
+    return index
 
 
 def require_alike(indexes: list[Index]) -> None:
@@ -87,6 +105,8 @@ def protocol_notes(indexes: list[Index], everything: bool) -> list[str]:
         notes.append(
             "An index was exported without its run's record. If its model saw these items, the scores flatter."
         )
+    if not all(index.has_model for index in indexes):
+        notes.append("medkin cannot tell what made the imported vectors. If that saw these items, the scores flatter.")
     synthetic = any(index.header["synthetic"] for index in indexes)
     return notes + caveat_lines({"synthetic": synthetic, "patients_known": bool(items["known_patient"].all())})
 
@@ -99,6 +119,8 @@ def compare(index: str | Path | Sequence[str | Path], output: str | Path, querie
     if queries not in ("held-out", "all"):
         raise UserError(f"--queries cannot be {queries}. {nearest(queries, ('held-out', 'all'))}")
     indexes = [Index.open(folder) for folder in ([index] if isinstance(index, str | Path) else index)]
+    fullest = max(indexes, key=lambda one: one.has_model)
+    indexes = [beside(one, fullest) for one in indexes]
     require_alike(indexes)
     folder = Path(output).expanduser()
     page = OutputFile(folder / "report.html", "report")

@@ -1,116 +1,69 @@
-"""`export`: embed every item into an index."""
+"""`export`: embed every item into an index, or import another tool's embeddings."""
 
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import pandas as pd
 import torch
 
 from medkin.atomic import locked, writing
+from medkin.commands.config import find_config, packaged_configs
+from medkin.commands.export_model import DEFAULT, for_appending, without_epochs
+from medkin.commands.export_rows import Destination, Existing, embed_catalogue, import_vectors
 from medkin.commands.processes import inference_device
 from medkin.commands.recognise import read_known
-from medkin.commands.restore import Restored, kept_settings, restore, with_options
-from medkin.commands.settings import Options, Settings, as_pairs, gather_options, make_settings
-from medkin.console import say
-from medkin.data.catalogue import Catalogue
-from medkin.data.record import Record, shareable
-from medkin.data.splits import assign_splits
-from medkin.devices import CPU
+from medkin.commands.restore import restore, with_options
+from medkin.commands.settings import Options, Pairs, Settings, as_pairs, gather_options, make_settings
+from medkin.console import listing, say
 from medkin.distributed import on_first_process
 from medkin.errors import UserError
-from medkin.index.changes import find_changes, require_all_kept
-from medkin.index.files import is_index, require_room, settle
-from medkin.index.index import Index, read_items
-from medkin.index.origin import index_record, signed_origin
-from medkin.index.unit_changes import find_unit_changes, unit_contents
-from medkin.index.writing import other_inputs, write_index
-from medkin.inference.infer import infer
-from medkin.inference.inputs import Inputs
-from medkin.model.checkpoint import Checkpoint
-from medkin.model.model import is_trainable
+from medkin.index.files import is_index, read_header, require_room, settle, staging
+from medkin.index.index import Index
+from medkin.index.origin import index_record
+
+FOR_VECTORS = (
+    *(f"data.{name}" for name in ("table", "root", "target")),
+    *(f"data.{name}_column" for name in ("id", "label", "patient", "split")),
+    "model.measure",
+)
 
 
-def without_epochs(settings: Settings, config: object, device: torch.device) -> tuple[Restored, Catalogue]:
-    """A config's model after the first and last steps of a run, which are all that it needs."""
-    from medkin.commands.run import make_module
-    from medkin.training import DataModule
-
-    module, data = make_module(settings), DataModule(**settings.data)
-    data.device, data.on_doubt = device, "refuse" if module.design.classifier or module.design.agreement else "drop"
-    if data.items("train").empty:
-        items = data.catalogue.items.assign(split=None)
-        split = assign_splits(items, data.catalogue.task, data.options)[0]
-        data.catalogue = replace(data.catalogue, items=items.assign(split=split))
-    module.build(data)
-    if is_trainable(module.model):
-        raise UserError(f"The model of {config} needs training. Run `fit`, then export with --ckpt_path.")
-    module.start(data, device)
-    module.finish(data)
-    return Restored(replace(module.checkpoint, settings=kept_settings(settings)), Record(), settings), data.catalogue
-
-
-class Existing(NamedTuple):
-    """All of an index but its embeddings, which must not stay mapped while they are replaced."""
-
-    header: dict[str, Any]
-    items: pd.DataFrame
-    checkpoint: Checkpoint
-
-    @classmethod
-    def read(cls, folder: Path, plugins: Collection[str]) -> Existing:
-        index = replace(Index.open(folder, plugins), device=CPU)
-        return cls(index.header, index.items, index.checkpoint)
-
-    @property
-    def tabled(self) -> bool:
-        format_1 = self.checkpoint.format_1
-        return self.header.get("tabled", bool(format_1["recipe"]["data"]["table"]) if format_1 else False)
-
-
-def for_appending(asked: Restored, old: Existing, folder: Path) -> Restored:
-    """An append embeds with the index's own model and bit depth, and refuses to be asked for another."""
-    depth, other = old.header.get("bit_depth", 0), asked.settings.options.bit_depth
-    depths_differ = None not in (depth, other) and depth != other
-    if depths_differ or asked.checkpoint.fingerprint() != old.checkpoint.fingerprint():
-        raise UserError(
-            f"{folder} was made by another model or --data.bit_depth, whose embeddings do not compare. "
-            "Export to a new folder."
-        )
-    data = asked.settings.data | ({} if depth is None else {"bit_depth": depth})
-    return Restored(old.checkpoint, asked.record, replace(asked.settings, data=data))
-
-
-def fill_index(folder: Path, restored: Restored, catalogue: Catalogue, old: Existing | None, run_known: bool) -> str:
-    """Embed what the index lacks and write it. Returns what was done, in words."""
-    data = catalogue.options
-    checkpoint = restored.checkpoint.with_recipe(data=shareable(asdict(data)))
-    model = checkpoint.model
-    items, kept, corrected = catalogue.items.assign(inputs=other_inputs(catalogue.items, model.recipe)), None, 0
-    unit = model.recipe.unit
-    if old and model.recipe.pools:
-        kept, corrected, items = find_unit_changes(old.items, items, unit, bool(data.tables), old.tabled)
-    elif old:
-        root = Path(data.root or "phantoms")
-        kept, corrected, items = find_changes(old.items, items, model.task, root, bool(data.tables), old.tabled)
-    outputs = None if items.empty else infer(model, Inputs(model, items, data))
-    if outputs and model.recipe.pools:
-        outputs.items = outputs.items.assign(**unit_contents(items, unit))
-    before = old.header if old else {}
-    about = {
-        "synthetic": catalogue.synthetic or checkpoint.synthetic or before.get("synthetic", False),
-        "tabled": bool(data.tables or (old and old.tabled)),
-        "training_items_known": run_known and before.get("training_items_known", True),
-        "origin": on_first_process(lambda: signed_origin(restored.record, data)),
-    }
-    if outputs or corrected:
-        on_first_process(lambda: write_index(folder, checkpoint, outputs, about, kept))
-    return f"Embedded {len(outputs.items) if outputs else 0:,} {unit}s" + (
-        f", and corrected {corrected:,}" if corrected else ""
-    )
+def from_pictures(
+    into: Destination,
+    ckpt_path: str | Path | None,
+    config: str | Path | None,
+    options: Pairs,
+    plugins: Collection[str],
+    device: torch.device,
+) -> str:
+    folder, old, known = into.stage.parent, into.old, True
+    if old or ckpt_path:
+        if ckpt_path:
+            restored = restore(ckpt_path, config, options, plugins)
+        elif old and old.checkpoint:
+            # A config alone, fitted again, would be another model: the index's own serves, if the two agree.
+            record = index_record(old.header, old.table, old.checkpoint)
+            restored = with_options(old.checkpoint, record, config, options, folder)
+        restored = for_appending(restored, old.header, old.checkpoint, folder) if old and old.checkpoint else restored
+        restored.checkpoint.model.to(device)
+        catalogue, run_items = read_known(restored, device)
+        known = bool(run_items and run_items.is_whole)
+    else:
+        if not config:
+            if into.before and into.before.get("config") != DEFAULT:
+                raise UserError(
+                    f"{folder} holds another model's index. Pass --append true to add to it, or --overwrite true to "
+                    f"replace it by {DEFAULT}.yaml's."
+                )
+            if not dict(gather_options(None, options)).get("data.root"):
+                raise UserError("`export` needs images. Give their folder as --data.root, or a run's --ckpt_path.")
+            say(f"No model is named, so {DEFAULT}.yaml ranks by visual likeness alone.")
+        config = config or packaged_configs() / f"{DEFAULT}.yaml"
+        settings = make_settings(gather_options(config, options), Settings(name=find_config(config).stem), True)
+        restored, catalogue = without_epochs(settings, config, device, into.before)
+    say(*catalogue.notes)
+    return embed_catalogue(into, restored, catalogue, known)
 
 
 def export(
@@ -121,53 +74,52 @@ def export(
     append: bool = False,
     plugins: Collection[str] = (),
     overwrite: bool = False,
+    vectors: str | Path | None = None,
+    keep_columns: Sequence[str] | None = None,
 ) -> Index:
-    """Write an index of every item of every split.
+    """Write an index of every item of every split. With no model named, pretrained.yaml embeds them.
 
     Args:
-        append: Add to an index, embedding only what is new or changed, and correcting labels and paths.
+        append: Add to an index, embedding only what is new or changed, and correcting labels, columns and paths.
         overwrite: Replace an index even if it has items that this data lacks.
+        vectors: A .npy file of another tool's embeddings, which `data.table` describes row for row.
+        keep_columns: The tables' columns that the index is to hold, in place of all.
     """
     folder, options = Path(output).expanduser().absolute(), as_pairs(options)
     if append and overwrite:
         raise UserError("--append keeps an index's items, and --overwrite drops them. Give one of the two.")
     require_room(folder)
-    if not (ckpt_path or config or (append and is_index(folder))):
-        raise UserError("`export` needs a model. Give --ckpt_path, or --config for one that needs no training.")
-    for_trainer = [pair for pair in gather_options(config, options) if pair[0].startswith("trainer.")]
-    device = inference_device(make_settings(for_trainer))
+    pairs = gather_options(config, options)
+    if vectors:
+        given = {"ckpt_path": ckpt_path, "config": config} | dict.fromkeys(dict(pairs), True)
+        if idle := [key for key, value in given.items() if value and key.rstrip("+") not in FOR_VECTORS]:
+            raise UserError(f"--{idle[0]} cannot take effect, as --vectors are already embedded. Leave it out.")
+    else:
+        device = inference_device(make_settings([pair for pair in pairs if pair[0].startswith("trainer.")]))
 
     with ExitStack() as stack:
         # The lock spans the whole export, so that one which starts later builds on this one's items and model.
-        def take_turn() -> bool:
+        def take_turn() -> tuple[Path, bool]:
             stack.enter_context(locked(folder))
             require_room(folder)
             with writing(folder):
                 settle(folder)
-            return is_index(folder)
+            return stack.enter_context(staging(folder)), is_index(folder)
 
-        exists = on_first_process(take_turn)
-        old, known = Existing.read(folder, plugins) if exists and append else None, True
-        if old or ckpt_path:
-            if ckpt_path:
-                restored = restore(ckpt_path, config, options, plugins)
-            elif old:
-                # A config alone, fitted again, would be another model: the index's own serves, if the two agree.
-                restored = with_options(old.checkpoint, index_record(*old), config, options, folder)
-            restored = for_appending(restored, old, folder) if old else restored
-            restored.checkpoint.model.to(device)
-            catalogue, run_items = read_known(restored, device)
-            known = bool(run_items and run_items.is_whole)
+        stage, exists = on_first_process(take_turn)
+        old = Existing.read(folder, plugins, not vectors) if exists and append else None
+        into = Destination(stage, old, read_header(folder) if exists and not overwrite else {}, keep_columns)
+        if vectors:
+            data = make_settings([pair for pair in pairs if pair[0].startswith("data.")]).options
+            done = import_vectors(into, vectors, data, dict(pairs).get("model.measure"))
         else:
-            settings = make_settings(gather_options(config, options), needs_model=True)
-            restored, catalogue = without_epochs(settings, config, device)
-        say(*catalogue.notes)
-        if exists and not (append or overwrite):
-            require_all_kept(read_items(folder), catalogue.items, folder)
-        done = fill_index(folder, restored, catalogue, old, known)
+            done = from_pictures(into, ckpt_path, config, options, plugins, device)
 
-    index = Index.open(folder, plugins)
+    index, name = Index.open(folder, plugins), shlex.quote(str(output))
     synthetic = " The data or the model's training is synthetic." if index.header["synthetic"] else ""
     say(f"{done}. {output} holds {len(index):,} × {index.embeddings.shape[1]:,} values.{synthetic}")
-    say(f"Next: python -m train search --index {shlex.quote(str(output))} --query FILE")
+    held = f", and the tables' columns {listing(index.columns, 40)}" if index.columns else ""
+    say(f"It holds no pixels, but it names files and patients{held}.")
+    say(f"Next: python -m train serve --index {name}")
+    say(f"  or: python -m train search --index {name} {'--query FILE' if index.has_model else '--like ID'}")
     return index

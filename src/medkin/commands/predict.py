@@ -15,7 +15,7 @@ from medkin.commands.settings import Options
 from medkin.console import progress, say
 from medkin.distributed import on_first_process, rank, world_size
 from medkin.errors import UserError
-from medkin.index.writing import prediction_columns
+from medkin.index.columns import prediction_columns
 from medkin.inference.extracted import batches
 from medkin.inference.infer import infer
 from medkin.inference.inputs import Inputs

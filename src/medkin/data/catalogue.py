@@ -22,6 +22,7 @@ from medkin.data.options import DataOptions
 from medkin.data.originals import Original
 from medkin.data.phantoms import is_synthetic, write_phantoms
 from medkin.data.tables.annotations import Annotations
+from medkin.data.tables.column import Joined
 from medkin.data.tables.unused import OnDoubt
 from medkin.data.units import with_unit_labels
 from medkin.devices import CPU
@@ -60,6 +61,7 @@ class Catalogue:
     unmatched: dict[str, int] = field(default_factory=dict)
     mistyped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    tables: list[Joined] = field(default_factory=list)
 
     def noted(self, start: str = NO_CLASSES) -> str:
         """The notes that start so, to end a refusal with. By default, how to use the folders that were set aside."""
@@ -178,6 +180,7 @@ def build_catalogue(
         annotations.unmatched,
         annotations.mistyped,
         notes + labelling.notes + pooled + copy_notes(items),
+        annotations.joined,
     )
 
 

@@ -37,6 +37,14 @@ def _positions(items: pd.DataFrame, seed: int) -> dict[str, float]:
     return {group: position(group, seed) for group in items["group"].unique().tolist()}
 
 
+def sample_of_patients(items: pd.DataFrame, most: int) -> pd.Series:
+    """Whether each item is among about `most` that have a split, taken as whole patients and evenly from each split."""
+    placed = items["split"].notna()
+    # Under the split's own seed, the lowest positions would all be training's.
+    positions = items["group"].map(_positions(items, -1))
+    return placed & (positions <= positions[placed].quantile(min(1, most / placed.sum()), "higher"))
+
+
 def divide(items: pd.DataFrame, task: Task, fractions: dict[str, float], positions: dict[str, float]) -> pd.Series:
     """Each item's split: by its patient's position, then the fewest moves that give each split every class.
 

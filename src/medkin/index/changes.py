@@ -11,27 +11,48 @@ from medkin.data.membership import among, as_spelled
 from medkin.data.paths import is_there, path_text
 from medkin.data.run_items import pair_off, with_copies
 from medkin.errors import UserError
+from medkin.index.columns import carried
+from medkin.index.table import ItemTable
 from medkin.tasks import Task
 
 
 class Changes(NamedTuple):
-    """What to write.
+    """What to write. Rows are under their present numbers.
 
     Attributes:
-        rows: The index's rows that stay, as corrected, under their present row numbers.
-        corrected: How many of those differ from before.
+        corrected: The rows that keep their embeddings but differ from before, as corrected.
+        dropped: The ids of the rows that go, or are embedded again.
         new: The items to embed.
     """
 
-    rows: pd.DataFrame
-    corrected: int
+    corrected: pd.DataFrame
+    dropped: pd.Series
     new: pd.DataFrame
+
+
+def corrected_rows(indexed: pd.DataFrame, rows: np.ndarray, items: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """Those of the `rows` that differ from their items in these columns or a carried one, with the items' values."""
+    before, columns = indexed.loc[rows], [*names, *carried(items)]
+    differs = ~np.all([same(items[name], before[name]) for name in columns], axis=0)
+    return before.assign(**{name: items[name].astype(before[name].dtype).array for name in columns})[differs]
+
+
+def with_earlier_cells(items: pd.DataFrame, before: pd.DataFrame, described: np.ndarray) -> pd.DataFrame:
+    """A carried cell stays as it is, unless a table has that column and a row for the item."""
+    given = carried(items)
+    cells = {
+        name: items[name].where(described, before[name]) if name in given else before[name] for name in carried(before)
+    }
+    return items.assign(**cells)
 
 
 def find_changes(
     indexed: pd.DataFrame, items: pd.DataFrame, task: Task, root: Path, tabled: bool, was_tabled: bool
 ) -> Changes:
-    """`tabled` and `was_tabled` tell whether tables describe these items, and whether any described the index's."""
+    """`indexed` has at least the related rows, under their numbers.
+
+    `tabled` and `was_tabled` tell whether tables describe these items, and whether any described the index's.
+    """
     items = items.reset_index(drop=True)
     named = items["patient"].where(items["known_patient"])
     items["patient"] = items["patient"].mask(named.notna(), as_spelled(named, indexed["patient"]))
@@ -70,22 +91,21 @@ def find_changes(
         keeps_patient |= was_named
     items["patient"] = items["patient"].mask(known & keeps_patient, before["patient"])
     items["known_patient"] |= was_named
+    items = with_earlier_cells(items, before, items["has_row"].to_numpy())
 
     # A mask or a column that the model reads may have changed, though the picture has not.
     kept = known & same(items["inputs"], before["inputs"])
-    rows, corrected = indexed.copy(), np.zeros(len(items), bool)
-    for column in ("id", "case", "path", "label", "value", "patient", "known_patient", "split", "sketch", "frame"):
-        if (differs := kept & ~same(items[column], before[column])).any():
-            rows.loc[match[differs], column] = items[column][differs].astype(rows[column].dtype).to_numpy()
-            corrected |= differs
+    columns = ["id", "case", "path", "label", "value", "patient", "known_patient", "split", "sketch", "frame"]
+    corrected = corrected_rows(indexed, match[kept], items[kept], columns)
+    rows = pd.concat([indexed.drop(corrected.index), corrected]).sort_index()
     stale = np.isin(rows.index, match[known & ~kept]) | among(rows["id"], items["id"][~kept])
     # A moved file may have taken the name of a row whose own picture has gone.
     stale |= among(rows["id"], items["id"][kept]) & ~np.isin(rows.index, match[kept])
     # A volume that has changed may have fewer slices than it had.
     changed = items[~kept]
     stale |= among(rows["case"], changed["case"]) & among(rows["path"], changed["path"]) & ~np.isin(rows.index, match)
-    stale[reencoded(rows, items[~known], root)] = True
-    return Changes(rows[~stale], int(corrected.sum()), changed)
+    stale |= np.isin(rows.index, reencoded(rows, items[~known], root))
+    return Changes(corrected.drop(rows.index[stale], errors="ignore"), rows["id"][stale], changed)
 
 
 def reencoded(indexed: pd.DataFrame, new: pd.DataFrame, root: Path) -> np.ndarray:
@@ -121,12 +141,20 @@ def with_free_ids(items: pd.DataFrame, chosen: np.ndarray, indexed: pd.DataFrame
     return items
 
 
-def require_all_kept(indexed: pd.DataFrame, items: pd.DataFrame, folder: Path) -> None:
-    """Refuse to replace an index by one that lacks some of its items."""
-    if "members" in indexed:  # A row is a case or patient.
-        members = indexed["members"].explode()
-        indexed = pd.DataFrame(members.tolist()).assign(id=lambda rows: rows["path"])
+def pictures_in(rows: pd.DataFrame) -> pd.DataFrame:
+    """The `id`, `pixels` and `path` of the rows or, where they are cases or patients, of their items."""
+    if "members" not in rows:
+        return rows[["id", "pixels", "path"]]
+    members = pd.DataFrame(rows["members"].explode().tolist(), columns=["pixels", "path"])
+    return members.assign(id=members["path"])
+
+
+def require_all_kept(table: ItemTable, items: pd.DataFrame, folder: Path) -> None:
+    """Refuse to replace an index by one that lacks some of its items. Imported vectors may have only their ids."""
+    indexed = pictures_in(table.frame([name for name in ("id", "pixels", "path", "members") if name in table.names]))
+    items = items.reindex(columns=["id", "pixels", "path"])
     present = among(indexed["pixels"], items["pixels"]) | among(indexed["path"], items["path"])
+    present |= among(indexed["id"], items["id"]) & (indexed["path"].isna().to_numpy() | items["path"].isna().all())
     if not present.all():
         raise UserError(
             f"{folder} holds {(~present).sum():,} items that this data lacks ({listing(indexed['id'][~present], 3)}). "

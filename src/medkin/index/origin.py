@@ -4,22 +4,32 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from medkin.data.options import DataOptions
 from medkin.data.record import Record, paths_in, read_record, record_file
-from medkin.data.run_items import RunItems
+from medkin.data.run_items import TEXT_COLUMNS, RunItems
 from medkin.errors import UserError
+from medkin.index.table import ItemTable
 from medkin.model.checkpoint import Checkpoint, read_checkpoint
 from medkin.model.parts import modules_named
-from medkin.user import if_own, sign
+from medkin.user import cache_folder, if_own, sign
 
 
-def signed_origin(record: Record, options: DataOptions) -> dict[str, Any]:
-    return sign({"paths": paths_in(options), "checkpoint": str(record.checkpoint) if record.checkpoint else None})
+def signed_origin(record: Record, options: DataOptions, before: dict[str, Any]) -> dict[str, Any]:
+    """`before` is the header of the index that is there, whose caches may still hold its items."""
+    caches = sorted({str(cache_folder(options.cache_dir)), *map(str, caches_of(before))})
+    checkpoint = str(record.checkpoint) if record.checkpoint else None
+    return sign({"paths": paths_in(options), "checkpoint": checkpoint, "caches": caches})
 
 
-def index_record(header: dict[str, Any], items: pd.DataFrame, checkpoint: Checkpoint) -> Record:
+def caches_of(header: dict[str, Any]) -> list[Path]:
+    """Those that this user's exports have filled."""
+    return [Path(cache) for cache in (if_own(header.get("origin")) or {}).get("caches", [])]
+
+
+def index_record(header: dict[str, Any], table: ItemTable, checkpoint: Checkpoint) -> Record:
     """The items are the run's if their record is still in its place, else the index's own if it holds them all."""
     origin = if_own(header.get("origin")) or {}
     paths, run = origin.get("paths"), origin.get("checkpoint")
@@ -32,5 +42,12 @@ def index_record(header: dict[str, Any], items: pd.DataFrame, checkpoint: Checkp
             source = checkpoint if beside else read_checkpoint(path, modules_named(checkpoint.header()))
             if source.run == checkpoint.run and (run_items := read_record(source, path).run_items):
                 return Record(run_items, paths, path)
-    complete = header.get("holds_run")
-    return Record(RunItems.of(items, tabled=header.get("tabled", False)) if complete else None, paths)
+    if not header.get("holds_run"):
+        return Record(None, paths)
+    items = table.take(np.flatnonzero(table.column("split").is_valid()), [*TEXT_COLUMNS, "value", "known_patient"])
+    rows = RunItems.of(items, tabled=header.get("tabled", False)).rows
+    # What has been removed may come back in another form, and the index can then no longer tell that the model saw it.
+    return Record(
+        RunItems(pd.concat([rows, RunItems.unknown().rows], ignore_index=True) if header.get("removed_seen") else rows),
+        paths,
+    )

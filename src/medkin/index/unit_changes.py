@@ -7,7 +7,8 @@ from medkin.console import listing
 from medkin.data.membership import among, as_spelled
 from medkin.data.units import members_of, units_of
 from medkin.errors import UserError
-from medkin.index.changes import Changes, same
+from medkin.index.changes import Changes, corrected_rows, pictures_in, same, with_earlier_cells
+from medkin.index.columns import carried
 from medkin.user import digest
 
 
@@ -28,7 +29,7 @@ def find_unit_changes(indexed: pd.DataFrame, items: pd.DataFrame, unit: str, tab
     items = items.reset_index(drop=True)
     items[unit] = as_spelled(items[unit], indexed["id"])
     units = units_of(items, unit).assign(**unit_contents(items, unit))
-    places = pd.Index(indexed["id"]).get_indexer(units["id"])
+    places = np.append(indexed.index, -1)[pd.Index(indexed["id"]).get_indexer(units["id"])]
     known, before = places >= 0, indexed.reindex(places).set_axis(units.index)
     for name, now, then in zip(units["id"][known], units["members"][known], before["members"][known], strict=True):
         present = {value for member in now for value in member.values()}
@@ -37,7 +38,7 @@ def find_unit_changes(indexed: pd.DataFrame, items: pd.DataFrame, unit: str, tab
                 f"The index pools {listing(dict.fromkeys(absent), 3)} into the {unit} {name}, and this data lacks "
                 f"that. Give all of the {unit}'s files, or another id if it is another {unit}."
             )
-    others = pd.DataFrame(indexed["members"].drop(places[known]).explode().tolist(), columns=["pixels", "path"])
+    others = pictures_in(indexed.drop(places[known]))
     moved = items[unit][among(items["path"], others["path"])]
     if (renamed := among(units["id"], moved) | (~known & among(units["inputs"], indexed["inputs"]))).any():
         raise UserError(
@@ -58,12 +59,8 @@ def find_unit_changes(indexed: pd.DataFrame, items: pd.DataFrame, unit: str, tab
         & same(units["inputs"], before["inputs"])
         & [path in own for path, own in zip(before["path"], paths, strict=True)]
     )
-    rows, corrected = indexed.copy(), np.zeros(len(units), bool)
-    for column in ("label", "value", "split"):
-        if (differs := kept & ~same(units[column], before[column])).any():
-            rows.loc[places[differs], column] = units[column][differs].astype(rows[column].dtype).to_numpy()
-            corrected |= differs
-        items[column] = items[unit].map(units.set_index("id")[column])
-    return Changes(
-        rows.drop(places[known & ~kept]), int(corrected.sum()), items[among(items[unit], units["id"][~kept])]
-    )
+    units = with_earlier_cells(units, before, units["id"].isin(items[unit][items["has_row"]]).to_numpy())
+    columns = ["label", "value", "split"]
+    items = items.assign(**{name: items[unit].map(units.set_index("id")[name]) for name in [*columns, *carried(units)]})
+    corrected, stale = corrected_rows(indexed, places[kept], units[kept], columns), places[known & ~kept]
+    return Changes(corrected, indexed["id"].loc[stale], items[among(items[unit], units["id"][~kept])])

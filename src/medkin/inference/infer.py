@@ -70,9 +70,14 @@ def outputs_of(model: Model, items: pd.DataFrame, joined: Tensor) -> Outputs:
     return Outputs(items, in_chunks(model, model.embeddings, joined, predictions), predictions, network)
 
 
+def join_rows(model: Model, inputs: Inputs, rows: np.ndarray) -> Features:
+    """These units' `joined` features and, where they pool several items, each one's `key` item."""
+    if model.recipe.pools:
+        return join_units(model, inputs, rows)
+    return {"joined": model.join(*unpack(inputs[rows], model.device)).float()}
+
+
 def infer(model: Model, inputs: Inputs) -> Outputs:
     """A row a unit."""
-    if not model.recipe.pools:
-        return outputs_of(model, inputs.items, join_items(model, inputs))
-    found = over_rows(model, inputs, partial(join_units, model, inputs))
-    return outputs_of(model, with_key_items(inputs, found["key"]), found["joined"])
+    found = over_rows(model, inputs, partial(join_rows, model, inputs))
+    return outputs_of(model, with_key_items(inputs, np.arange(len(inputs)), found.get("key")), found["joined"])

@@ -59,7 +59,10 @@ def evidence(model: Model, unit: Tensor, items: Tensor) -> Tensor:
     return of_items[:, of_unit.argmax()]
 
 
-def with_key_items(inputs: Inputs, keys: Tensor) -> pd.DataFrame:
-    """The units, each with the path, slice and pixels of its key item, whose id is its `key_item`."""
+def with_key_items(inputs: Inputs, rows: np.ndarray, keys: Tensor | None) -> pd.DataFrame:
+    """These units, each with the path, slice and pixels of its key item, whose id is its `key_item`, if it has one."""
+    units = inputs.units.iloc[rows].reset_index(drop=True)
+    if keys is None:
+        return units
     items = inputs.items.iloc[keys.numpy()].reset_index(drop=True)
-    return items.assign(key_item=items["id"], **inputs.units[OF_THE_UNIT]).drop(columns=BOX)
+    return items.assign(key_item=items["id"], **units[OF_THE_UNIT]).drop(columns=BOX)

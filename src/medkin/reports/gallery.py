@@ -28,6 +28,12 @@ def indexed_pictures(items: pd.DataFrame, stored: Mapping[str, Any]) -> list[Ten
     """`stored` is the index's header or its recipe's data options, which say how its files were read."""
     reading: dict[str, Any] = {"reader_version": 1} | {name: stored[name] for name in READING if name in stored}
     found: dict[str, Tensor] = {}
+    if stored.get("model", True) is None:  # Imported vectors have no digest of their pictures.
+        for path in items["path"].dropna().unique():
+            with suppress(UserError):
+                own = read_queries(text_path(path), DataOptions(size=SIDE)).items
+                found[path] = pictures_of(own.iloc[[len(own) // 2]], SIDE)[0]
+        return [found.get(path) for path in items["path"]]
     for read in read_again(items, DataOptions(size=SIDE, **reading)):
         found |= zip(read.items["pixels"], pictures_of(read.items, SIDE), strict=True)
     return [found.get(pixels) for pixels in items["pixels"]]

@@ -1,5 +1,6 @@
 """The sheet of a search: some queries and their hits."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +11,10 @@ from torch import Tensor
 
 from medkin.data.catalogue import Catalogue
 from medkin.data.items import BOX
-from medkin.data.membership import among
 from medkin.data.queries import with_pixels
 from medkin.data.record import options_of
 from medkin.errors import UserError
+from medkin.index.askers import Askers
 from medkin.index.index import Index
 from medkin.inference.inputs import Inputs
 from medkin.inference.outputs import Outputs
@@ -34,6 +35,7 @@ def spread(hits: pd.DataFrame, most: int = MOST_ROWS) -> list[pd.DataFrame]:
 def explained(index: Index, hits: pd.DataFrame, towards: Tensor) -> list[Tensor | None]:
     """Each hit's picture, tinted where it resembles its row of `towards`."""
     model = index.checkpoint.model
+    require_backbone(model)
     if model.recipe.columns:
         raise UserError("Grad-CAM cannot redraw the hits of a model that reads table columns. Leave out --gradcam.")
     pictures: dict[int, Tensor] = {}
@@ -66,36 +68,55 @@ def as_mask(box: np.ndarray) -> Tensor | None:
     return torch.from_numpy(draw_box(Box(left, top, right - left, bottom - top), SIDE, SIDE))[None]
 
 
+def stored_pictures(index: Index, rows: pd.DataFrame, towards: Tensor | None) -> Sequence[Tensor | None]:
+    """Some indexed items with any regions outlined and, with `towards`, tinted where they resemble its rows."""
+    if towards is None and not index.has_model:
+        return indexed_pictures(rows, index.header)
+    model = index.checkpoint.model
+    pictures = indexed_pictures(rows, model.recipe.data) if towards is None else explained(index, rows, towards)
+    if not model.recipe.masked:
+        return pictures
+    pairs = zip(pictures, indexed_masks(index, rows), strict=True)
+    return [None if picture is None else outlined(picture, mask) for picture, mask in pairs]
+
+
+def read_pictures(index: Index, read: Catalogue, items: pd.DataFrame, towards: Tensor | None) -> Sequence[Tensor]:
+    """The same of some queries' items, whose pixels are kept."""
+    model, side = index.checkpoint.model, read.options.side
+    if towards is None:
+        pictures = pictures_of(items, side)
+    else:
+        pictures = overlays(model, Inputs(model, items, read.options), np.arange(len(items)), likeness(model, towards))
+    return list(map(outlined, pictures, masks_of(items, side), strict=True)) if model.recipe.masked else pictures
+
+
 def search_sheet(
-    index: Index, read: Catalogue, queries: Outputs, hits: pd.DataFrame, by: str, gradcam: bool
+    index: Index, read: Catalogue | None, queries: Outputs, hits: pd.DataFrame, by: str, gradcam: bool
 ) -> Image.Image:
-    """With `by="patient"`, a query shows as its item that is closest to its first hit."""
-    shown, model = [group[:MOST_HITS] for group in spread(hits)], index.checkpoint.model
-    names = index.patients_of(queries.items) if by == "patient" else queries.items["id"]
+    """With `by="patient"`, a query shows as its item that is closest to its first hit.
+
+    `read` has the queries' files, unless they are indexed items.
+    """
+    shown = [group[:MOST_HITS] for group in spread(hits)]
+    names = Askers.of(index, queries.items).patients if by == "patient" else queries.items["id"]
 
     def closest(group: pd.DataFrame) -> int:
         own, hit = np.flatnonzero(names == group["query"].iloc[0]), index.embeddings[group["row"].iloc[0]]
         return own[int(index.ranking().scores(queries.embeddings[own], hit[None]).argmax())]
 
     rows = np.array(list(map(closest, shown)))
-    asked, options = with_pixels(read, queries.items.iloc[rows]), read.options
-    found = index.items.iloc[pd.concat(shown)["row"]]
-    if gradcam:
-        require_backbone(model)
-        best = index.embeddings[[group["row"].iloc[0] for group in shown]]
-        query_pictures = overlays(model, Inputs(model, asked, options), np.arange(len(rows)), likeness(model, best))
-        pictures = iter(explained(index, found, queries.embeddings[rows.repeat([len(group) for group in shown])]))
+    asked, best = queries.items.iloc[rows], index.embeddings[[group["row"].iloc[0] for group in shown]]
+    towards = queries.embeddings[rows.repeat([len(group) for group in shown])]
+    pictures = iter(stored_pictures(index, index.table.take(pd.concat(shown)["row"]), towards if gradcam else None))
+    if read is None:
+        query_pictures = stored_pictures(index, asked, best if gradcam else None)
     else:
-        query_pictures, pictures = pictures_of(asked, options.side), iter(indexed_pictures(found, vars(options)))
-    if model.recipe.masked:
-        query_pictures = list(map(outlined, query_pictures, masks_of(asked, options.side), strict=True))
-        pairs = zip(pictures, indexed_masks(index, found), strict=True)
-        pictures = (None if picture is None else outlined(picture, mask) for picture, mask in pairs)
+        query_pictures = read_pictures(index, read, with_pixels(read, asked), best if gradcam else None)
 
     # A query's folder gives its label only if the index has that class. Its copy in the index is surer still.
-    copies = index.items[among(index.items["pixels"], asked["pixels"])].groupby("pixels")["label"].first()
+    copies = index.table.take(index.table.find("pixels", asked["pixels"])).groupby("pixels")["label"].first()
     labels = asked["pixels"].map(copies).astype(object).combine_first(asked["label"])
-    labels = labels.where(labels.isin(index.items["label"].dropna().unique()))
+    labels = labels.where(labels.isin(index.table.codes("label")[1].to_pylist()))
     drawn = []
     for group, picture, label in zip(shown, query_pictures, labels, strict=True):
         row = pd.concat([pd.DataFrame({"id": group["query"][:1], "label": [label]}), group[["id", "label"]]])

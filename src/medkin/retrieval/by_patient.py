@@ -9,28 +9,34 @@ from medkin.retrieval.ranking import Ranking
 
 
 def top_patients(
-    ranking: Ranking, queries: Embedded, gallery: Embedded, k: int, weights: tuple[Tensor, Tensor] | None = None
+    ranking: Ranking,
+    query: Tensor,
+    gallery: Embedded,
+    k: int,
+    weights: tuple[Tensor, Tensor] | None = None,
+    barred: Tensor | None = None,
 ) -> Hits:
-    """For each query patient, the best `k` gallery patients' scores and the row of each one's item that counted most.
+    """For one patient's embeddings, up to `k` patients' scores and the row of each one's item that counted most.
 
-    A pair's score is the mean, over the query's items, of the best score with any of the other's items. Each side's
-    `patients` are numbered from 0, apart from the other side's. `weights` are the two sides' items', from 0 to 1.
+    A pair's score is the mean, over the query's items, of the best score with any of the other's items. The gallery's
+    `patients` are numbered from 0. `weights` are the two sides' items', from 0 to 1. No `barred` row counts.
     """
-    assert queries.patients is not None and gallery.patients is not None
-    owners, count = gallery.patients, int(gallery.patients.max()) + 1
-    asking, found = weights or (torch.ones_like(queries.patients), torch.ones_like(owners))
-    hits = []
-    for patient in range(int(queries.patients.max()) + 1):
-        own, say = (values[queries.patients == patient] for values in (queries.embeddings, asking))
-        best = own.new_full((len(own), count), -torch.inf, dtype=torch.float64)
-        for span in spans(len(owners), TILE // max(own.shape)):
-            tile = ranking.scores(own, gallery.embeddings[span])
-            best.scatter_reduce_(1, owners[span].expand_as(tile), tile, "amax")
-        order = best_first(best.mean(0, keepdim=True))[0, :k]
-        members = ((owners == owner).nonzero()[:, 0] for owner in order)
-        rows = [some[counted_most(ranking.scores(own, gallery.embeddings[some]), say, found[some])] for some in members]
-        hits.append((best.mean(0)[order], torch.stack(rows)))
-    return torch.stack([scores for scores, _ in hits]), torch.stack([rows for _, rows in hits])
+    assert gallery.patients is not None
+    nobody = int(gallery.patients.max()) + 1
+    owners = gallery.patients if barred is None else gallery.patients.masked_fill(barred, nobody)
+    asking, found = weights or (query.new_ones(len(query)), torch.ones_like(owners))
+    best = query.new_full((len(query), nobody + 1), -torch.inf, dtype=torch.float64)
+    for span in spans(len(owners), TILE // max(query.shape)):
+        tile = ranking.scores(query, gallery.embeddings[span])
+        best.scatter_reduce_(1, owners[span].expand_as(tile), tile, "amax")
+    scores = best[:, :nobody].mean(0)
+    order = best_first(scores[None])[0, :k]
+    order = order[scores[order].isfinite()]
+    members = ((owners == owner).nonzero()[:, 0] for owner in order)
+    rows = [
+        some[counted_most(ranking.scores(query, gallery.embeddings[some]), asking, found[some])] for some in members
+    ]
+    return scores[order], torch.stack(rows) if rows else order
 
 
 def counted_most(scores: Tensor, asking: Tensor, found: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from medkin.errors import UserError
+from medkin.retrieval import tiles
 from medkin.retrieval.arrays import Array, as_tensor
 from medkin.retrieval.eligible import stray_copies, without_own_copies
 from medkin.retrieval.hits import TILE, Candidates, Hits, best_first, no_hits, spans, tiled_top_k, without_own_patient
@@ -137,6 +138,12 @@ class Ranking:
         for block, x, y in zip(self.blocks, queries.split(widths, 1), gallery.split(widths, 1), strict=True):
             scores += block.scores(x, y)
         return scores
+
+    def own_scores(self, vectors: Tensor) -> Tensor:
+        """(Q,): each vector's score with itself, the best that it can have."""
+        if self.blocks:
+            return self.scores(vectors[:1], vectors[:1])[0].expand(len(vectors))
+        return tiles.own_scores(vectors, MEASURES[self.measure])
 
     def _best(self, queries: Embedded, candidates: Candidates, k: int) -> Hits:
         if self.blocks:

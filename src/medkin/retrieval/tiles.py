@@ -57,6 +57,13 @@ def _fresh(rows: Tensor) -> Tensor:
     return rows.new_empty(2 if len(rows) == 1 else len(rows), *rows.shape[1:]).copy_(rows)
 
 
+def own_scores(vectors: Tensor, measure: Measure) -> Tensor:
+    """(Q,): each vector's score with itself."""
+    x = prepared(vectors, measure)
+    size = SIZES[measure.size](x)
+    return measure.formula(TOTALS[measure.total](x, x), size, size, size, x.shape[1])
+
+
 def scores(queries: Tensor, gallery: Tensor, measure: Measure, fuse: bool = False) -> Tensor:
     """(Q, N) scores. Autocast leaves float64 alone, so it has no effect here."""
     n = gallery.shape[1]

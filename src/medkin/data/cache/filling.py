@@ -111,7 +111,7 @@ class Reader:
 
         def fill(chosen: Sequence[int], rules: Rules) -> Iterator[Filled | None]:
             shared = rules.bit_depth != 0 or rules.hounsfield is not None
-            keys = [digest(own_keys[i], rules) if shared else own_keys[i] for i in chosen]
+            keys = [f"{own_keys[i]}-{digest(rules)[:12]}" if shared else own_keys[i] for i in chosen]
             entries = store.fill(
                 keys,
                 lambda places: self._prepare_all([chosen[place] for place in places], rules),

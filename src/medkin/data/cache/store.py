@@ -25,6 +25,7 @@ from medkin.user import digest
 # Raise this when decoding or a descriptor changes its numbers, so that nothing stale is read.
 CACHE_VERSION = 5
 LOCKS = 256
+ENTRIES = "entries.sqlite"
 # A shard of this age has reached the disk, so a power cut can no longer leave it full of zeros.
 ON_DISK_SECONDS = 60
 
@@ -54,7 +55,7 @@ class Store:
     def table(self) -> Iterator[sqlite3.Connection]:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self.folder / "entries.sqlite", timeout=600)) as db, db:
+            with closing(sqlite3.connect(self.folder / ENTRIES, timeout=600)) as db, db:
                 db.execute("CREATE TABLE IF NOT EXISTS entries (key PRIMARY KEY, shard, offset, facts) WITHOUT ROWID")
                 db.execute("CREATE TABLE IF NOT EXISTS shards (name PRIMARY KEY, checksum, checked) WITHOUT ROWID")
                 yield db
@@ -167,9 +168,14 @@ def read_rows(shards: np.ndarray, offsets: np.ndarray, shape: tuple[int, ...], d
     for i, shard in enumerate(shards):
         places.setdefault(shard, []).append(i)
     for shard, wanted in places.items():
-        with FileIO(shard) as file:
-            for i in wanted:
-                file.seek(offsets[i])
-                if file.readinto(rows[i]) < rows[i].nbytes:
-                    raise UserError(f"{shard} in the cache was cut short during this command. Run the command again.")
+        try:
+            with FileIO(shard) as file:
+                for i in wanted:
+                    file.seek(offsets[i])
+                    if file.readinto(rows[i]) < rows[i].nbytes:
+                        raise EOFError
+        except (EOFError, FileNotFoundError) as error:
+            raise UserError(
+                f"{shard} in the cache was cut short or removed meanwhile. Run the command again."
+            ) from error
     return rows

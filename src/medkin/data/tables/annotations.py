@@ -59,6 +59,7 @@ class Annotations:
 
     Attributes:
         sources: The given sources, in order, with the masks that the tables name.
+        joined: The tables that match any source.
         unmatched: For each table as the user named it, how many rows match no source.
         mistyped: The unmatched rows that seem meant for an image with no row, each as `table, row 8: name`. It is
             empty where a table merely covers more images, or fewer.
@@ -76,7 +77,7 @@ class Annotations:
         self._notes: list[str] = []
         self._file_patients = self._patients_without_tables()
         self._tables = TableSet(options, sources, self._file_patients, strict, fold_column)
-        self.unmatched = self._tables.unmatched
+        self.joined, self.unmatched = self._tables.joined, self._tables.unmatched
         self._notes += self._tables.notes
         reader = TargetReader(options, self._tables, self._notes, self._report_missing)
         self._target = reader.read(sources, strict, on_doubt or ("refuse" if strict else "keep"))
@@ -88,7 +89,7 @@ class Annotations:
         self._notes += found.notes
         usual = usual_spellings(found.values.values(), "Patient ids", self._notes)
         self._patients = {address: usual[patient] for address, patient in found.values.items()}
-        self._splits = read_values(self._columns("split_column", options.split_column or "split"), _read_split)
+        self._splits = read_values(self._columns("split_column", options.split_column or "split"), read_split)
         self._inputs = {name: self._input(name) for name in options.columns}
         mask_columns = self._columns("mask_column", options.mask_column or "mask")
         self.sources, self._mask_sources = with_table_masks(sources, mask_columns, options.root)
@@ -210,7 +211,7 @@ class Annotations:
         return read_values(columns, lambda cell, _: None if is_missing(cell) else cell)
 
 
-def _read_split(cell: str, _: Table) -> str | None:
+def read_split(cell: str, _: Table) -> str | None:
     if is_missing(cell):
         return None
     if split := EXCLUDED if spelling(cell) == EXCLUDED else split_of((spelling(cell),)):

@@ -92,7 +92,7 @@ def read_tables(file: str) -> list[Table]:
         if path.suffix.lower() in WORKBOOKS:
             sheets = _read_workbook(file, path)
         else:
-            rows, separator = _read_csv(file, path)
+            rows, separator = _read_csv(file, path, _read_text(file, path))
             sheets = {"": rows}
     except OSError as error:
         raise UserError(f"Cannot read the table {file}: {error.strerror or error}. Check --data.table.") from error
@@ -101,6 +101,17 @@ def read_tables(file: str) -> list[Table]:
     if not any(tables):
         raise UserError(f"{file} has no rows under a header. Give it a header row, then one row a file or case.")
     return [table for table in tables if table]
+
+
+def read_top(file: str) -> Table:
+    """The first rows of a CSV file of any length."""
+    path = Path(file).expanduser()
+    with path.open(encoding="utf-8-sig", errors="replace") as lines:
+        text = "".join(islice(lines, 20 * TOP_ROWS))
+    text += '"' * (text.count('"') % 2)  # The last line may end inside a cell.
+    if (table := _table(file, path, *_read_csv(file, path, text))) is None:
+        raise UserError(f"{file} has no rows under a header. Give it a header row, then one row an item.")
+    return table
 
 
 def _check_size(name: str, size: int = 0, cells: int = 0) -> None:
@@ -122,8 +133,7 @@ def _read_text(name: str, path: Path) -> str:
         raise UserError(f"{name} is not UTF-8 text. Save it as CSV UTF-8, or as a workbook named .xlsx.") from error
 
 
-def _read_csv(name: str, path: Path) -> tuple[Rows, str]:
-    text = _read_text(name, path)
+def _read_csv(name: str, path: Path, text: str) -> tuple[Rows, str]:
     if declared := re.match(r'"?sep=(.)"?[,;\t]*$', text[:200].partition("\n")[0], re.IGNORECASE):
         separator, text = declared[1], text[declared.end() :]
     else:
