@@ -49,6 +49,7 @@ def local_weights(config, folder):
 def test_the_documented_configs_are_all_there():
     methods = "denception_brats denception_oct deep_rnn_mksift rdbsm_colour_texture rdbsm_resnet_squeezenet"
     others = "vesselness_forest colour_nmi fusion_resnet_squeezenet instant fusion fusion_large lesion radiomics"
+    others += " pretrained"
     assert {f"{name}.yaml" for name in f"{methods} {others}".split()} <= set(CONFIGS)
 
 

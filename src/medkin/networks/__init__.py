@@ -5,6 +5,7 @@ from medkin.networks.fixed_fusion import Concatenate, Standardise, WeightedSum
 from medkin.networks.forest import Forest, Tree
 from medkin.networks.gated_fusion import GatedFusion
 from medkin.networks.pretrained import Pretrained
+from medkin.networks.principal_axes import PrincipalAxes
 from medkin.networks.rnn import DeepRNN
 from medkin.networks.stacking import Stacking
 from medkin.networks.stage_statistics import StageStatistics
@@ -18,6 +19,7 @@ __all__ = [
     "Forest",
     "GatedFusion",
     "Pretrained",
+    "PrincipalAxes",
     "Stacking",
     "StageStatistics",
     "Standardise",
