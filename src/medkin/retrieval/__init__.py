@@ -1,6 +1,7 @@
 """Measures, exact search, rankings and their scores. Tensors or NumPy arrays in, tensors out."""
 
 from medkin.retrieval.coverage import coverage
+from medkin.retrieval.feedback import refined_top_k
 from medkin.retrieval.inputs import Embedded
 from medkin.retrieval.intervals import bootstrap
 from medkin.retrieval.late_fusion import fit_blocks
@@ -20,6 +21,7 @@ __all__ = [
     "coverage",
     "fit_blocks",
     "precision_recall_curve",
+    "refined_top_k",
     "score_limits",
     "score_queries",
     "similarity",
