@@ -73,7 +73,7 @@ def test_search_filters_and_takes_ids_and_marks(table, exporting, cli, tmp_path)
     assert cli(*search, "--like", "a/p0000_0.png", "a/p0001_0.png", "--unlike", "b/p1000_0.png", "--k", 50).code == 0
     assert sorted(pd.read_csv("hits.csv")["table_score"]) == [1, 3, 4, 5, 7, 8, 9, 10, 11]
     assert "No item is left" in cli(*search, "--query", "data/a/p0000_0.png", "--where", "weight > 99").out
-    assert "no column age" in cli(*search, "--query", "a/p0000_0.png", "--where", "age > 1").refusal()
+    assert "no column 'age'" in cli(*search, "--query", "a/p0000_0.png", "--where", "age > 1").refusal()
     assert "--query" in cli("search", "--index", "index").refusal()
 
 

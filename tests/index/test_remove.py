@@ -48,7 +48,7 @@ def test_nothing_of_the_patient_is_left_and_all_of_the_others(options, tmp_path,
     pictures = [*prepared(options, 32, patient), *prepared(options, 24, patient)]
     (thumbnails := cache / "thumbnails" / (digest := items["pixels"][own].iloc[0])[:2]).mkdir(parents=True)
     (thumbnails / f"{digest}-256.jpg").write_bytes(b"thumbnail")
-    features = next(cache.glob("features-*/*.bin")).read_bytes()
+    features = b"".join(shard.read_bytes() for shard in cache.glob("features-*/*.bin"))
     features = [row.tobytes() for row in np.frombuffer(features, "f4").reshape(-1, 30)]
     traces = [*pictures, b"thumbnail", *(row.tobytes() for row in before[own])]
     assert all(trace in everything_in(cache, index.folder) for trace in traces)

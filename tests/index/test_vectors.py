@@ -68,7 +68,7 @@ def test_marks_move_the_hits_towards_the_liked_and_are_never_hits(imported):
 
 TABLES = {
     "plain.csv": 'id,label,age,note\na,ill,1.5,x\nb,well,,\'=1\nc,ill,70,"y, z"\n',
-    "typed.csv": "\ufeffOur scans;;;\n\nID;Label;age;note\r\n a ;ill;1,5;x\r\n;;;\r\nb;well;NA;'=1\r\nc;ILL;70;y, z\r\n",
+    "typed.csv": "\ufeffScans;;;\n\nID;Label;age;note\r\n a ;ill;1,5;x\r\n;;;\r\nb;well;NA;'=1\r\nc;ILL;70;y, z\r\n",
 }
 
 
