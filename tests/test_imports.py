@@ -12,7 +12,7 @@ import medkin
 PACKAGE = Path(medkin.__file__).parent
 ORDER = [
     *("io", "imaging", "features", "networks", "retrieval", "tasks", "model", "data", "inference", "evaluation"),
-    *("index", "training", "reports", "commands", "cli"),
+    *("index", "training", "reports", "web", "commands", "cli"),
 ]
 FILES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path

@@ -77,6 +77,12 @@ COMMANDS = {
         "--index index --patient P0123",
         settings=False,
     ),
+    "serve": Command(
+        "Browse and search an index on a page in your browser.",
+        ("index!", "port", "host", "plugins"),
+        "--index index",
+        settings=False,
+    ),
     "compare": Command(
         "Report every measure on one or more indexes, as one HTML page with CSV tables.",
         ("index!", "output!", "queries"),
@@ -123,6 +129,8 @@ FLAGS: dict[str, dict[str, Any]] = {
     "measure": {"help": "rdbsm, tanimoto, cosine, jaccard, canberra, chebyshev, euclidean or pearson (the model's)"},
     "output": {"metavar": "PATH"},
     "plugins": {"nargs": "+", "metavar": "MODULE", "help": "your own modules whose classes the checkpoint may name"},
+    "port": {"type": int, "help": "where to listen; 0 takes any free port (8765)"},
+    "host": {"metavar": "ADDRESS", "help": "another than this lets other machines in, unencrypted (127.0.0.1)"},
     "print_config": {"action": "store_true", "help": "print the settings as YAML, and stop"},
     "queries": {"choices": ("held-out", "all"), "help": "all lets items that shaped the model query too (held-out)"},
     "query": SEVERAL | {"metavar": "PATH", "help": "files, cases or folders, or the ids of indexed items"},
