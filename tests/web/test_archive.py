@@ -125,7 +125,11 @@ def test_imported_vectors_are_searched_by_id_alone(serve, pictures, tmp_path):
     np.save(tmp_path / "x.npy", np.eye(3, 4, dtype=np.float32) + 1)
     paths = [pictures / "scans/down00.png", None, pictures / "t.csv"]
     pd.DataFrame({"id": list("abc"), "path": paths}).to_csv(tmp_path / "t.csv", index=False)
-    export(tmp_path / "index", vectors=tmp_path / "x.npy", options={"data.table": tmp_path / "t.csv", "data.root": pictures})
+    export(
+        tmp_path / "index",
+        vectors=tmp_path / "x.npy",
+        options={"data.table": tmp_path / "t.csv", "data.root": pictures},
+    )
     site = serve(tmp_path)
     assert not get(site, "about").json()["uploads"] and len(site.search(id="a")["hits"]) == 2
     assert [get(site, "thumbnail", id=id).status_code for id in "abc"] == [200, 204, 204]

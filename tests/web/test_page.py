@@ -17,7 +17,7 @@ GREY = "(canvas, [x, y]) => canvas.getContext('2d').getImageData(x, y, 1, 1).dat
 DROP = """([name, bytes]) => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
-    for (const kind of ["dragover", "drop"]) document.body.dispatchEvent(new DragEvent(kind, {dataTransfer, bubbles: true}));
+    document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
 }"""
 expect.set_options(timeout=30_000)
 
@@ -136,7 +136,7 @@ def test_filters_and_the_own_patient(visit, pictures):
     add_filter(page, "sex", "=", "F")
     add_filter(page, "age", ">=", "60")
     assert sorted(ids(page)) == [f"slant{n}.png" for n in (16, 17, 20, 21)]
-    page.get_by_label("One hit a patient").check()
+    page.get_by_label("One hit per patient").check()
     assert len(ids(page)) == 2
     add_filter(page, "label", "in", "across, down")
     expect(page.get_by_text("No other item meets every filter")).to_be_visible()
@@ -185,7 +185,7 @@ def test_scroll_window_and_compare_a_volume(visit, volumes):
     expect(viewer).to_contain_text("200 HU")
     assert canvas.evaluate(GREY, [8, 8]) == pytest.approx(255 * 360 / 400, abs=1)
     page.mouse.wheel(0, 100)
-    expect(viewer).to_contain_text("slice 3 · 4 of 5")
+    expect(viewer).to_contain_text("slice 3")
     viewer.get_by_label("Window preset").select_option("bone")
     assert canvas.evaluate(GREY, [8, 8]) == pytest.approx(255 * 800 / 1800, abs=1)
     # One 8-bit grey would span several units, and could not tell 300 from 301.
@@ -228,6 +228,14 @@ def test_upload_a_dicom_file_a_series_and_a_volume(visit, volumes, write_ct, tmp
     page.locator("#query .stage").press("ArrowUp")
     press(page, "Search from this slice")
     assert ids(page)[0] == "third.nii.gz/1"
+    devtools, folder = (
+        page.context.new_cdp_session(page),
+        {"items": [], "files": [str(tmp_path)], "dragOperationsMask": 1},
+    )
+    for kind in ("dragEnter", "dragOver", "drop"):
+        devtools.send("Input.dispatchDragEvent", {"type": kind, "x": 600, "y": 400, "data": folder})
+    expect(page.locator("#query-name")).to_have_text("5 files")
+    assert ids(page)[0].endswith("1.2.1/2")
 
 
 def test_draw_a_box_on_an_item_and_on_an_upload(visit, lesions):

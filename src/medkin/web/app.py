@@ -117,7 +117,7 @@ def add_searching(app: FastAPI, live: LiveArchive) -> None:
 
 
 def add_pictures(app: FastAPI, live: LiveArchive) -> None:
-    """A picture whose file has moved or changed is an empty answer. Decoding has few threads, and so holds up no search."""
+    """A file that has moved or changed gets an empty answer. Decoding has few threads, and holds up no search."""
     small, large = CapacityLimiter(max(2, usable_threads())), CapacityLimiter(max(2, usable_threads()))
 
     @app.get("/api/thumbnail")

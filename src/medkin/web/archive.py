@@ -39,8 +39,8 @@ class Archive:
 
     def __init__(self, index: Index, before: Archive | None = None) -> None:
         self.index, self.table = index, index.table
-        reading: dict[str, Any] = {name: index.header[name] for name in READING if name in index.header}
-        self.options = DataOptions(**({"reader_version": 1} if index.has_model else {}) | reading)
+        unstated: dict[str, Any] = {"reader_version": 1} if index.has_model else {}
+        self.options = DataOptions(**unstated | {name: index.header[name] for name in READING if name in index.header})
         if (
             before
             and index.has_model
@@ -48,7 +48,9 @@ class Archive:
             and index.header["model"] == before.index.header["model"]
         ):
             index.checkpoint = before.index.checkpoint  # It is loaded and warm.
-        self.shelf: Shelf = before.shelf if before and before.options == self.options else Shelf(self.options)
+        # A removal empties the shelf, so that not even memory holds what was removed.
+        grown = before and before.options == self.options and len(index) >= len(before.index)
+        self.shelf: Shelf = before.shelf if before and grown else Shelf(self.options)
         self._map: Map | None = None
         self._mapping = threading.Lock()
 
@@ -77,6 +79,7 @@ class Archive:
             "regions": bool(recipe and recipe.masked),
             "channels": [] if not recipe or is_picture(recipe.channels) else list(recipe.channels),
             "columns": list(self.sample.columns),
+            "box_columns": recipe.data.get("box") or [] if recipe else [],
             "windows": WINDOWS,
             "limits": {"bytes": uploads.MOST_BYTES, "files": uploads.MOST_FILES, "refusal": uploads.TOO_LARGE},
         }

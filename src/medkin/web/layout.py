@@ -2,8 +2,9 @@
 
 import numpy as np
 
-NEIGHBOURS, STEPS, STRANGERS = 12, 300, 16
-REPULSION = 2.5
+NEIGHBOURS, STEPS, STRANGERS = 12, 400, 16
+# Gravity keeps clusters that share no neighbours from drifting apart until each is a speck.
+REPULSION, GRAVITY, HARDEST_PUSH = 12, 0.025, 8
 
 
 def principal_plane(vectors: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -35,7 +36,8 @@ def lay_out(vectors: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
         gaps = points - points[random.integers(count, size=(STRANGERS, count), dtype=np.int32)]
         distances = squared(gaps)
         push = (gaps * (REPULSION / ((0.02 + distances) * (1 + distances)))).sum(0)
-        points += (rate * ((real + 1j * imag) + push) * 2 / mass).astype(np.complex64)
+        push /= np.maximum(1, np.abs(push) / HARDEST_PUSH)
+        points += (rate * (real + 1j * imag + push - GRAVITY * points) * 2 / mass).astype(np.complex64)
     plane = np.column_stack([points.real, points.imag]).astype(float)
     plane -= plane.mean(0)
     plane = plane @ np.linalg.eigh(plane.T @ plane)[1][:, ::-1]  # The longer way lies across, as on a screen.

@@ -26,7 +26,7 @@ def true_size(study: Study, longest: float) -> tuple[int, int]:
 def resized(plane: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     if plane.shape[::-1] == size:
         return plane
-    return np.rint(Image.fromarray(plane.astype(np.float32)).resize(size, Image.Resampling.BILINEAR))
+    return np.asarray(Image.fromarray(plane.astype(np.float32)).resize(size, Image.Resampling.BILINEAR)).round()
 
 
 def packet(study: Study, position: int, longest: float = LONGEST_SIDE) -> bytes:

@@ -1,4 +1,4 @@
-"""Queries and their hits. The server remembers neither: the browser holds an upload's embeddings, and sends one back."""
+"""Queries and their hits. The browser holds an upload's embeddings, and sends one back with each search."""
 
 import base64
 from concurrent.futures import ThreadPoolExecutor
@@ -50,9 +50,9 @@ class Search(BaseModel):
 
     id: str | None = None
     query: Query | None = None
-    k: int = Field(24, ge=1, le=MOST_HITS)
-    like: list[str] = Field([], max_length=MOST_MARKS)
-    unlike: list[str] = Field([], max_length=MOST_MARKS)
+    k: int = Field(default=24, ge=1, le=MOST_HITS)
+    like: list[str] = Field(default=[], max_length=MOST_MARKS)
+    unlike: list[str] = Field(default=[], max_length=MOST_MARKS)
     where: Where = []
     other_patients: bool = False
     each_patient_once: bool = False
@@ -135,8 +135,7 @@ def find_hits(archive: Archive, search: Search) -> pd.DataFrame:
 
 
 def still_there(archive: Archive, ids: list[str]) -> list[str]:
-    rows = archive.table.find("id", ids) if ids else []
-    return [row["id"] for row in archive.records(rows)]
+    return [row["id"] for row in archive.records(archive.table.find("id", ids))] if ids else []
 
 
 def answer(archive: Archive, search: Search) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from medkin.io.formats import reading
 from medkin.io.intensity import Stored
 from medkin.io.scale import takes_ct_scale
 from medkin.io.slices import as_items
-from medkin.io.source import Rules, Source
+from medkin.io.source import Decoded, Rules, Source
 from medkin.io.windows import WINDOWS, judge_units, takes_window
 
 SAMPLE = 50_000
@@ -47,7 +47,7 @@ class Study:
         decoded = decode(self.source, rules)
         self.greys = np.stack([to_uint16(picture) for picture in decoded.pixels])
         self.digests = [pixel_digest(picture) for picture in self.greys]
-        self.slices: list[int | None] = [*(decoded.slices or [None])]
+        self.slices = slices_of(decoded)
         self.channels = channel_names(self.greys.shape[1], decoded.channels)
         self.plane, self.windowed = decoded.plane, decoded.windowed
         self.aspect = decoded.spacing[0] / decoded.spacing[1] if decoded.spacing else 1.0
@@ -80,7 +80,7 @@ class Study:
         is_ct = [self.hounsfield and takes_ct_scale(judge_units(stored), self.rules.hounsfield) for stored in stacks]
         coded = [in_unit_range(stored, *own) for stored, own in zip(stacks, codings, strict=True)]
         cut = as_items([as_channels(coded, names)] if names else coded, format, self.source, self.rules)
-        places = {number: place for place, number in enumerate([*(cut.slices or [None])])}
+        places = {number: place for place, number in enumerate(slices_of(cut))}
         if not places.keys() >= set(self.slices) or cut.pixels.shape[2:] != self.greys.shape[2:]:
             return None
         codes = np.stack([to_uint16(cut.pixels[places[number]]) for number in self.slices])
@@ -94,6 +94,10 @@ class Study:
             centre, width = low + step * (black + white) / 2, step * abs(white - black)
             scales.append(Scale(low, step, centre, width, black > white, is_ct[channel]))
         return Values(codes, scales)
+
+
+def slices_of(decoded: Decoded) -> list[int | None]:
+    return [*decoded.slices] if decoded.slices else [None]
 
 
 def sample_of(planes: np.ndarray) -> np.ndarray:

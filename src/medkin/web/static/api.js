@@ -6,7 +6,10 @@ export const about = {};
 export async function ask(route, { query = {}, body, signal } = {}) {
   const isJson = body && !(body instanceof FormData);
   const pairs = Object.entries(query).flatMap(([name, values]) =>
-    [values ?? []].flat().filter((value) => value !== "").map((value) => [name, value]),
+    [values ?? []]
+      .flat()
+      .filter((value) => value !== "")
+      .map((value) => [name, value]),
   );
   const response = await fetch(`api/${route}?${new URLSearchParams(pairs)}`, {
     method: body ? "POST" : "GET",

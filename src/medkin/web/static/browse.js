@@ -30,8 +30,15 @@ export async function show({ where, page }, signal) {
   if (found.page !== shownPage) scrollTo(0, 0);
   shownPage = found.page;
   if (!found.items.length) {
-    const filtered = message("Nothing matches", "No item meets every filter.", button("Clear the filters", () => go({ where: [] })));
-    fill(grid, h("div.empty", {}, where.length ? filtered : message("The index is empty", "Add to it with `medkin export`.")));
+    const filtered = message(
+      "Nothing matches",
+      "No item meets every filter.",
+      button("Clear the filters", () => go({ where: [] })),
+    );
+    fill(
+      grid,
+      h("div.empty", {}, where.length ? filtered : message("The index is empty", "Add to it with `medkin export`.")),
+    );
   }
 }
 

@@ -1,5 +1,6 @@
 // An item as a picture with its facts, and a grid of those.
 
+import { about } from "./api.js";
 import { count, fill, h, text } from "./dom.js";
 import { go, href, searchFrom, state, toggled } from "./state.js";
 import { thumbnail } from "./thumbnails.js";
@@ -7,7 +8,8 @@ import { thumbnail } from "./thumbnails.js";
 const MOST_ROWS = 4;
 
 function score({ similarity, standing }) {
-  const usual = standing == null ? "" : ` This match is closer than ${Math.round(standing)}% of the archive's usual hits.`;
+  const usual =
+    standing == null ? "" : ` This match is closer than ${Math.round(standing)}% of the archive's usual hits.`;
   const title = `100 is the same picture, and 0 no closer than two unrelated ones.${usual}`;
   return h("span.score", { title }, h("small", {}, "similarity"), String(Math.round(similarity)));
 }
@@ -18,8 +20,10 @@ export function facts(item, whole = false) {
   const guess = item.predicted ?? item.predicted_value;
   const rows = [
     ["patient", item.patient],
-    // The table's column of files only repeats the id.
-    ...item.columns.filter(([, value]) => ![item.id, item.case].includes(value)),
+    // The table's column of files only repeats the id, and its box is drawn.
+    ...item.columns.filter(
+      ([name, value]) => ![item.id, item.case].includes(value) && !about.box_columns.includes(name),
+    ),
     ["predicted", whole || truth == null ? guess : null],
     ["split", whole ? item.split : null],
   ].filter(([, value]) => value != null);
@@ -31,7 +35,12 @@ export function facts(item, whole = false) {
     { title },
     h("p.head", {}, h("span.name", {}, text(truth ?? name)), item.similarity != null && score(item)),
     truth != null && !whole && h("p.name.muted", {}, name),
-    shown.length > 0 && h("dl", {}, shown.map(([name, value]) => [h("dt.name", {}, name), h("dd.name", {}, text(value))])),
+    shown.length > 0 &&
+      h(
+        "dl",
+        {},
+        shown.map(([name, value]) => [h("dt.name", {}, name), h("dd.name", {}, text(value))]),
+      ),
     rows.length > shown.length && h("p.muted", {}, `and ${rows.length - shown.length} more`),
   );
 }

@@ -28,7 +28,16 @@ function swatch(background, tag = "i") {
 export function legend({ values, names, low, high }) {
   const entry = (name, colour, belongs) => {
     const { length } = values.filter(belongs);
-    return length > 0 && h("li", {}, swatch(colour), h("span.name", { title: name }, name), h("span.muted", {}, length.toLocaleString("en")));
+    return (
+      length > 0 &&
+      h(
+        "li",
+        {},
+        swatch(colour),
+        h("span.name", { title: name }, name),
+        h("span.muted", {}, length.toLocaleString("en")),
+      )
+    );
   };
   const missing = entry("missing", MISSING, (value) => value == null);
   if (!names) {

@@ -18,7 +18,9 @@ function follow(leader, other) {
   if (!leader.plane || !other.plane) return;
   const [{ centre, width }, from, to] = [leader.numbers, leader.scale, other.scale];
   const factor = to.width / from.width;
-  other.window = leader.window.includes(",") ? `${to.centre + (centre - from.centre) * factor},${width * factor}` : leader.window;
+  other.window = leader.window.includes(",")
+    ? `${to.centre + (centre - from.centre) * factor},${width * factor}`
+    : leader.window;
   other.draw();
 }
 
@@ -32,7 +34,10 @@ export async function showComparison(now, hits, signal) {
   const at = hits.findIndex((hit) => hit.id === now.compare);
   place = at < 0 ? place : at;
   neighbours = { previous: hits[place - 1], next: hits[at < 0 ? place : place + 1] };
-  const stacks = await Promise.all([queryStack(), right.stack?.name === now.compare ? right.stack : itemStack(now.compare)]);
+  const stacks = await Promise.all([
+    queryStack(),
+    right.stack?.name === now.compare ? right.stack : itemStack(now.compare),
+  ]);
   signal.throwIfAborted();
   for (const [name, hit] of Object.entries(neighbours)) $(`#${name}`).disabled = !hit;
   fill($("#compare-marks"), markButtons(now.compare));
@@ -54,10 +59,19 @@ export function closeComparison() {
   right.close();
 }
 
-fill($(".pair"), [left, right].map((viewer, n) => h("section", {}, viewer.element, captions[n])));
-for (const [one, other] of [[left, right], [right, left]]) {
+fill(
+  $(".pair"),
+  [left, right].map((viewer, n) => h("section", {}, viewer.element, captions[n])),
+);
+for (const [one, other] of [
+  [left, right],
+  [right, left],
+]) {
   one.addEventListener("window", () => $("#linked").checked && follow(one, other));
-  one.addEventListener("slice", ({ detail }) => $("#linked").checked && other.stack && other.open(other.stack, other.position + detail));
+  one.addEventListener(
+    "slice",
+    ({ detail }) => $("#linked").checked && other.stack && other.open(other.stack, other.position + detail),
+  );
 }
 for (const name of ["previous", "next"]) {
   $(`#${name}`).addEventListener("click", () => go({ compare: neighbours[name].id }));

@@ -5,8 +5,17 @@ import { $, fill, h, option } from "./dom.js";
 import { go, namedWindow, state, whole } from "./state.js";
 
 const OPERATORS = {
-  "=": "is", "!=": "is not", ">=": "at least", "<=": "at most", ">": "over", "<": "under",
-  contains: "contains", in: "is one of", "not in": "is none of", "is missing": "is missing", "is not missing": "is known",
+  "=": "is",
+  "!=": "is not",
+  ">=": "at least",
+  "<=": "at most",
+  ">": "over",
+  "<": "under",
+  contains: "contains",
+  in: "is one of",
+  "not in": "is none of",
+  "is missing": "is missing",
+  "is not missing": "is known",
 };
 const [column, operator, value] = ["#column", "#operator", "#value"].map((selector) => $(selector));
 
@@ -21,12 +30,21 @@ function condition() {
 
 async function suggest() {
   const values = await json("suggestions", { query: { column: column.value } }).catch(() => []);
-  fill($("#suggestions"), values.map((one) => option(one)));
+  fill(
+    $("#suggestions"),
+    values.map((one) => option(one)),
+  );
 }
 
 export function startFilters() {
-  fill(column, about.columns.map((name) => option(name)));
-  fill(operator, Object.entries(OPERATORS).map(([sign, words]) => option(sign, words)));
+  fill(
+    column,
+    about.columns.map((name) => option(name)),
+  );
+  fill(
+    operator,
+    Object.entries(OPERATORS).map(([sign, words]) => option(sign, words)),
+  );
   value.addEventListener("focus", suggest);
   operator.addEventListener("change", () => {
     value.disabled = operator.value.endsWith("missing");
@@ -39,7 +57,10 @@ export function startFilters() {
   });
 
   $("#channels").hidden = about.channels.length < 2;
-  fill($("#channel"), about.channels.map((name, n) => option(n, name)));
+  fill(
+    $("#channel"),
+    about.channels.map((name, n) => option(n, name)),
+  );
   $("#channel").addEventListener("change", ({ target }) => go({ channel: target.value, window: namedWindow() }));
 }
 

@@ -91,6 +91,7 @@ export function listen(viewer) {
   listenToPointer(viewer);
   listenToWheel(viewer);
   viewer.stage.addEventListener("keydown", (event) => {
-    if (viewer.plane && !(event.altKey || event.ctrlKey || event.metaKey) && press(viewer, event)) event.preventDefault();
+    if (viewer.plane && !(event.altKey || event.ctrlKey || event.metaKey) && press(viewer, event))
+      event.preventDefault();
   });
 }

@@ -17,14 +17,20 @@ let showing = new AbortController();
 /** The index may grow or shrink while the page is open. */
 async function learnAbout() {
   Object.assign(about, await json("about"));
-  fill($("#archive"), [about.name, count(about.count, about.unit), about.synthetic && "synthetic"].filter(Boolean).join(" · "));
+  fill(
+    $("#archive"),
+    [about.name, count(about.count, about.unit), about.synthetic && "synthetic"].filter(Boolean).join(" · "),
+  );
 }
 
 function showFailure(view, error, { where }) {
   const undo = where.length > 0 && button("Remove the last filter", () => go({ where: where.slice(0, -1) }));
   closeComparison();
   view.clear();
-  fill($(".notices", view.element), h("p.notice.error", { role: "alert" }, error.message, undo, button("Try again", refresh)));
+  fill(
+    $(".notices", view.element),
+    h("p.notice.error", { role: "alert" }, error.message, undo, button("Try again", refresh)),
+  );
 }
 
 async function show() {
@@ -62,6 +68,13 @@ try {
   addEventListener("popstate", show);
   show();
 } catch (error) {
-  fill($("#instead"), message("The archive cannot be opened", error.message, button("Try again", () => location.reload()))).hidden = false;
+  fill(
+    $("#instead"),
+    message(
+      "The archive cannot be opened",
+      error.message,
+      button("Try again", () => location.reload()),
+    ),
+  ).hidden = false;
   $("main").ariaBusy = false;
 }

@@ -27,7 +27,10 @@ export async function show({ colour, where, id: query }, signal) {
   plot.draw();
   preview();
 
-  fill($("#colour"), about.columns.map((name) => option(name))).value = map.colour.column;
+  fill(
+    $("#colour"),
+    about.columns.map((name) => option(name)),
+  ).value = map.colour.column;
   fill($("#legend"), legend(map.colour));
   fill($(".notices", element), notices(map.notes));
   const all = count(map.count, about.unit);

@@ -4,7 +4,7 @@ const CODES = 65536;
 
 export function unpack(buffer) {
   const planes = [];
-  for (let at = 0; at < buffer.byteLength; ) {
+  for (let at = 0; at < buffer.byteLength;) {
     const length = new DataView(buffer).getUint32(at, true);
     const plane = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, at + 4, length)));
     plane.codes = new Uint16Array(buffer, at + 4 + length, plane.scales.length * plane.width * plane.height);

@@ -92,7 +92,10 @@ export class Plot extends EventTarget {
     });
     const onwheel = (event) => {
       event.preventDefault();
-      this.#zoomBy(Math.exp(-clamp(event.deltaY * (event.deltaMode ? 30 : 1), -100, 100) / 400), [event.offsetX, event.offsetY]);
+      this.#zoomBy(Math.exp(-clamp(event.deltaY * (event.deltaMode ? 30 : 1), -100, 100) / 400), [
+        event.offsetX,
+        event.offsetY,
+      ]);
     };
     canvas.addEventListener("wheel", onwheel, { passive: false });
   }
@@ -103,7 +106,9 @@ export class Plot extends EventTarget {
     if (ARROWS[key]) {
       const [x, y] = ARROWS[key];
       const ahead = (dx, dy) => (dx * x + dy * y > Math.abs(dx * y + dy * x) ? Math.hypot(dx, dy) : Infinity);
-      this.#choose(chosen ? this.#nearest(chosen.screen, ahead) : this.#nearest([canvas.clientWidth / 2, canvas.clientHeight / 2]));
+      this.#choose(
+        chosen ? this.#nearest(chosen.screen, ahead) : this.#nearest([canvas.clientWidth / 2, canvas.clientHeight / 2]),
+      );
     } else if (key === "Enter" && chosen) this.dispatchEvent(new Event("open"));
     else if (["+", "=", "-"].includes(key)) this.#zoomBy(key === "-" ? 1 / 1.4 : 1.4, chosen?.screen);
     else return false;

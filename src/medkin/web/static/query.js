@@ -2,7 +2,7 @@
 
 import { about, json, memo } from "./api.js";
 import { facts } from "./cards.js";
-import { $, button, fill, h } from "./dom.js";
+import { $, fill, h } from "./dom.js";
 import { itemStack } from "./stacks.js";
 import { go, namedWindow, refresh, remember, searchFrom, state, toggled, whole } from "./state.js";
 import { thumbnail } from "./thumbnails.js";
@@ -40,9 +40,10 @@ function showMarks({ like, unlike }) {
   const list = (kind, title, ids) => {
     const undo = (id) => ({ onclick: () => go(toggled(kind, id)), title: id, "aria-label": `Unmark ${id}` });
     const marks = ids.map((id) => h("li", {}, h("button", undo(id), thumbnail({ id }))));
-    return ids.length ? [h(`h3.${kind}`, {}, title), h("ul", {}, marks)] : [];
+    return ids.length ? h("div", {}, h(`h3.${kind}`, {}, title), h("ul", {}, marks)) : null;
   };
-  const clear = like.length + unlike.length > 0 && button("Clear the marks", () => go({ like: [], unlike: [] }));
+  const clearing = { onclick: () => go({ like: [], unlike: [] }), "aria-label": "Clear the marks" };
+  const clear = like.length + unlike.length > 0 && h("button.quiet", clearing, "Clear");
   fill($("#marks"), list("like", "Marked right", like), list("unlike", "Marked wrong", unlike), clear);
 }
 
@@ -89,8 +90,9 @@ export async function asked(now) {
     return { id, query: box && (await memo(regions, `${box} ${id}`, () => json("region", { body: { id, box } }), 50)) };
   }
   const queries = await upload.queries(box);
-  if (queries.length < 2) return queries.length ? { query: queries[0] } : null;
+  if (queries.length === 1) return { query: queries[0] };
   const { frames, position } = await upload.stack();
+  if (!queries.length) return null;
   const { slice } = frames[Math.min(whole(now.slice, position), frames.length - 1)];
   return { query: queries.find((query) => query.slice === slice) ?? queries[0] };
 }
@@ -98,7 +100,9 @@ export async function asked(now) {
 $("#query-viewer").append(viewer.element);
 viewer.addEventListener("slice", offerSlice);
 viewer.addEventListener("cancel", () => setDrawing(false));
-viewer.addEventListener("box", () => go({ ...fromSlice(), box: viewer.box.map((share) => Number(share.toFixed(4))).join() }));
+viewer.addEventListener("box", () =>
+  go({ ...fromSlice(), box: viewer.box.map((share) => Number(share.toFixed(4))).join() }),
+);
 viewer.addEventListener("window", () => {
   // Browsers limit how often the URL may change, so a drag is noted when it rests. A preset applies to the hits too.
   const { window } = viewer;

@@ -21,11 +21,22 @@ const wanted = () => Math.min(whole(state().k, STEP) || STEP, MOST_HITS);
 
 /** What to show in this view's place, if there is nothing to search from. */
 export function instead({ id, upload }) {
-  const ways = [button("Browse the archive", () => go({ view: "" })), about.uploads && button("Open an image…", choose)];
+  const ways = [
+    button("Browse the archive", () => go({ view: "" })),
+    about.uploads && button("Open an image…", choose),
+  ];
   if (upload && !uploads.has(upload)) {
-    return message("Your image is no longer here", "Uploads are never stored, so a reload forgets them. Drop it in again.", ...ways);
+    return message(
+      "Your image is no longer here",
+      "Uploads are never stored, so a reload forgets them. Drop it in again.",
+      ...ways,
+    );
   }
-  return !id && !upload && message("Nothing to search from yet", "Choose a picture, and its nearest kin appear here.", ...ways);
+  return (
+    !id &&
+    !upload &&
+    message("Nothing to search from yet", "Choose a picture, and its nearest kin appear here.", ...ways)
+  );
 }
 
 function showInstead(...content) {
@@ -51,19 +62,32 @@ export async function show(now, signal) {
     clear();
     fill($(".notices", element));
     setDrawing(true);
-    return showInstead(message("Draw a box round the finding", "This archive is searched by region. Drag on your picture."));
+    return showInstead(
+      message("Draw a box round the finding", "This archive is searched by region. Drag on your picture."),
+    );
   }
   const { like, unlike, where } = now;
-  const body = { ...query, like, unlike, where, k: wanted(), other_patients: Boolean(now.others), each_patient_once: Boolean(now.each) };
+  const body = {
+    ...query,
+    like,
+    unlike,
+    where,
+    k: wanted(),
+    other_patients: Boolean(now.others),
+    each_patient_once: Boolean(now.each),
+  };
   const found = await json("search", { body, signal });
   Object.assign(last, { body, hits: found.hits });
   fill($(".notices", element), found.far && h("p.notice.warning", { role: "alert" }, FAR), notices(found.notes));
   fillGrid(grid, found.hits, !isNew);
+  $("#refined").hidden = !like.length && !unlike.length;
   $("#more").hidden = !found.more;
   $("#download").disabled = !found.hits.length;
   if (!found.hits.length) {
     const undo = (where.length > 0 || now.others) && button("Clear the filters", () => go({ where: [], others: "" }));
-    showInstead(message("No hits", undo ? "No other item meets every filter." : "The archive has no other item.", undo));
+    showInstead(
+      message("No hits", undo ? "No other item meets every filter." : "The archive has no other item.", undo),
+    );
   }
   await showComparison(now, found.hits, signal);
 }

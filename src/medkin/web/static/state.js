@@ -1,6 +1,20 @@
 // All that the page shows follows from the URL's fragment, which the browser never sends to a server.
 
-const TEXTS = ["view", "id", "upload", "slice", "box", "others", "each", "k", "page", "compare", "colour", "channel", "window"];
+const TEXTS = [
+  "view",
+  "id",
+  "upload",
+  "slice",
+  "box",
+  "others",
+  "each",
+  "k",
+  "page",
+  "compare",
+  "colour",
+  "channel",
+  "window",
+];
 const LISTS = ["like", "unlike", "where"];
 const NO_QUERY = { id: "", upload: "", slice: "", box: "", k: "", compare: "", like: [], unlike: [] };
 
@@ -14,7 +28,10 @@ export function state() {
 
 export function href(changes) {
   const pairs = Object.entries({ ...state(), ...changes }).flatMap(([name, values]) =>
-    [values].flat().filter((value) => value !== "").map((value) => [name, value]),
+    [values]
+      .flat()
+      .filter((value) => value !== "")
+      .map((value) => [name, value]),
   );
   return `#${new URLSearchParams(pairs)}`;
 }

@@ -30,10 +30,12 @@ function advance() {
     const stage = waiting.shift();
     if (!stage.isConnected) continue;
     loading += 1;
-    starts.get(stage)().finally(() => {
-      loading -= 1;
-      advance();
-    });
+    starts
+      .get(stage)()
+      .finally(() => {
+        loading -= 1;
+        advance();
+      });
   }
 }
 
@@ -67,7 +69,12 @@ export function thumbnail({ id, box }) {
   const key = JSON.stringify(query);
   const stage = h("div.stage");
   const show = ({ url, ratio }) => {
-    const sheet = h("div.sheet", {}, h("img", { src: url, alt: "", decoding: "sync" }), box && placeBox(h("div.box"), box));
+    const sheet = h(
+      "div.sheet",
+      {},
+      h("img", { src: url, alt: "", decoding: "sync" }),
+      box && placeBox(h("div.box"), box),
+    );
     sheet.style.setProperty("--ratio", ratio);
     fill(stage, sheet);
   };

@@ -32,12 +32,17 @@ class Upload {
 }
 
 export function refuse(reason) {
-  fill($("#refusal"), reason, button("Dismiss", () => ($("#refusal").hidden = true))).hidden = false;
+  fill(
+    $("#refusal"),
+    reason,
+    button("Dismiss", () => ($("#refusal").hidden = true)),
+  ).hidden = false;
 }
 
 function open(files) {
   const bytes = files.reduce((sum, file) => sum + file.size, 0);
-  if (!about.uploads) return refuse("This index holds imported vectors and no model, so it can be searched only from its items.");
+  if (!about.uploads)
+    return refuse("This index holds imported vectors and no model, so it can be searched only from its items.");
   if (bytes > about.limits.bytes || files.length > about.limits.files) return refuse(about.limits.refusal);
   if (!files.length) return refuse("There is no file in what was dropped.");
   // After a reload, a number would name another upload than it did in the history.
@@ -52,7 +57,7 @@ async function gather(entry, found) {
   if (entry.name.startsWith(".") || found.length > about.limits.files) return;
   if (entry.isFile) return void found.push(await new Promise((...ends) => entry.file(...ends)));
   const reader = entry.createReader();
-  for (let some; (some = await new Promise((...ends) => reader.readEntries(...ends))).length; ) {
+  for (let some; (some = await new Promise((...ends) => reader.readEntries(...ends))).length;) {
     for (const inner of some) await gather(inner, found);
   }
 }

@@ -32,7 +32,11 @@ export class Viewer extends EventTarget {
     this.readout = h("span.corner");
     const described = { tabindex: 0, role: "application", "aria-label": name };
     this.stage = h("div.stage", described, this.sheet, this.note, this.readout);
-    this.slider = h("input", { type: "range", "aria-label": "Slice", oninput: () => this.scrollTo(this.slider.valueAsNumber) });
+    this.slider = h("input", {
+      type: "range",
+      "aria-label": "Slice",
+      oninput: () => this.scrollTo(this.slider.valueAsNumber),
+    });
     this.place = h("output.muted");
     this.slices = h("div.row", {}, this.slider, this.place);
     this.presets = h("select", { "aria-label": "Window preset", onchange: () => this.setWindow(this.presets.value) });
@@ -69,7 +73,10 @@ export class Viewer extends EventTarget {
     if (this.#loading || !this.stack) return;
     const { stack, position } = this;
     this.#loading = true;
-    const [plane, note] = await stack.load(position).then((own) => [own, MOVED], (error) => [null, error.message]);
+    const [plane, note] = await stack.load(position).then(
+      (own) => [own, MOVED],
+      (error) => [null, error.message],
+    );
     this.#loading = false;
     if (stack === this.stack) {
       Object.assign(this, { plane, shown: position });
@@ -102,9 +109,12 @@ export class Viewer extends EventTarget {
     this.presets.hidden = !this.scale?.hounsfield;
     this.stage.classList.toggle("drawing", this.drawing);
     Object.assign(this.slider, { max: count - 1, value: this.position });
-    this.place.value = `${plane?.slice == null ? "" : `slice ${plane.slice} · `}${this.position + 1} of ${count}`;
+    this.place.value = plane?.slice == null ? `${this.position + 1} of ${count}` : `slice ${plane.slice}`;
     this.readout.textContent = "";
-    for (const [input, name] of [[this.level, "centre"], [this.width, "width"]]) {
+    for (const [input, name] of [
+      [this.level, "centre"],
+      [this.width, "width"],
+    ]) {
       if (input !== this.#typing) input.value = plane ? rounded(this.numbers[name], this.numbers.width) : "";
     }
     if (!plane) return;
@@ -112,7 +122,11 @@ export class Viewer extends EventTarget {
     this.sheet.style.setProperty("--ratio", plane.width / plane.height);
     this.drawBox();
     if (!this.presets.length) {
-      fill(this.presets, option("", "CT preset"), Object.keys(about.windows).map((name) => option(name, name.replace("_", " "))));
+      fill(
+        this.presets,
+        option("", "CT preset"),
+        Object.keys(about.windows).map((name) => option(name, name.replace("_", " "))),
+      );
     }
     this.presets.value = this.preset;
   }
@@ -143,6 +157,8 @@ export class Viewer extends EventTarget {
   }
 
   setNumbers(centre, width) {
-    this.setWindow(Number.isFinite(centre) && width > 0 ? [centre, width].map((n) => Number(n.toPrecision(6))).join() : this.window);
+    this.setWindow(
+      Number.isFinite(centre) && width > 0 ? [centre, width].map((n) => Number(n.toPrecision(6))).join() : this.window,
+    );
   }
 }
