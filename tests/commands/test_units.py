@@ -145,10 +145,10 @@ def test_appending_a_patients_new_picture_pools_them_all_again(folder, cli, tmp_
     shutil.copy("new/down/p1003_7.png", root / "down")
     assert "Embedded 1 patients" in cli("export", "--output", "index", "--append").out
     index = Index.open("index")
-    assert (len(index), index.items["id"].iloc[-1], len(index.items["members"].iloc[-1])) == (36, "p1003", 3)
+    assert (len(index), len(index.items.set_index("id")["members"]["p1003"])) == (36, 3)
     assert index.items.set_index("id")["split"].sort_index().equals(before.set_index("id")["split"].sort_index())
     embedding = index.checkpoint.model.embed(sorted(root.glob("down/p1003_*")))
-    np.testing.assert_allclose(embedding, index.embeddings[-1:], atol=1e-5)
+    np.testing.assert_allclose(embedding, index.embeddings[index.table.find("id", ["p1003"])], atol=1e-5)
     pd.DataFrame({"path": [f"down/p100{n}_{m}.png" for n in (0, 1) for m in (0, 1)], "patient": "p1000"}).to_csv(
         "m.csv", index=False
     )

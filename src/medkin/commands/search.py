@@ -84,8 +84,8 @@ def search(
     elif gradcam:
         raise UserError("--gradcam draws on the sheet. Give --sheet hits.png too.")
     paths = as_tuple(query)
-    if not paths and (table or box):
-        raise UserError("--table and --box describe a --query. Give one, or leave them out.")
+    if not paths and (table or box or not as_tuple(like)):
+        raise UserError("`search` needs a --query or, with no --table or --box, the id of an indexed item as --like.")
     table_file, sheet_file = output_if(output, "hits", [*paths, table]), output_if(sheet, "sheet of hits", paths)
     opened, read = Index.open(index, plugins), None
     say(devices_line(opened.device), *opened.matching(where).notes)
