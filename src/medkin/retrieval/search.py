@@ -78,6 +78,11 @@ def best_candidates(queries: Embedded, candidates: Candidates, k: int, measure: 
     return tiled_top_k(partial(all_scores, measure=measure), queries, candidates, k)
 
 
+def expect_many_searches() -> None:
+    """The next search on the CPU compiles its kernel. A server should pay for that as it starts."""
+    _plain_terms["cpu"] += int(min(PLAIN_TERMS["cpu"], 1e18))
+
+
 def _worth_compiling(queries: Tensor, rows: int) -> bool:
     """Plain torch serves a process until its work adds up to about what loading a compiler costs."""
     kind, terms = queries.device.type, queries.numel() * rows
