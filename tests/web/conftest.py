@@ -167,4 +167,5 @@ def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("needs chromium on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        yield (launched := playwright.chromium.launch(executable_path=chromium, args=QUIET))
+        launched.close()

@@ -86,6 +86,8 @@ def make_app(live: LiveArchive) -> FastAPI:
 
 
 def add_searching(app: FastAPI, live: LiveArchive) -> None:
+    searching = CapacityLimiter(2)  # One search already uses every core, and more at once would starve the model.
+
     @app.get("/api/about")
     def about() -> Response:
         return as_json(live.now().about())
@@ -107,8 +109,8 @@ def add_searching(app: FastAPI, live: LiveArchive) -> None:
         return as_json(live.now().map(asked.colour, asked.where))
 
     @app.post("/api/search")
-    def search(asked: Search) -> Response:
-        return as_json(answer(live.now(), asked))
+    async def search(asked: Search) -> Response:
+        return as_json(await to_thread.run_sync(lambda: answer(live.now(), asked), limiter=searching))
 
     @app.post("/api/hits.csv")
     def download(asked: Search) -> Response:

@@ -68,6 +68,12 @@ class Archive:
         sample = self.table.take(rows, names)
         return sample[[name for name in names if name in (*self.index.columns, "id") or sample[name].notna().any()]]
 
+    @property
+    def takes_boxes(self) -> bool:
+        """The radiomics of a volume needs its mask."""
+        recipe = self.recipe
+        return bool(recipe and recipe.masked and not (recipe.label_maps and "slice" in self.sample))
+
     def about(self) -> dict[str, Any]:
         index, recipe = self.index, self.recipe
         return {
@@ -76,7 +82,7 @@ class Archive:
             "unit": index.header.get("unit", "item"),
             "synthetic": bool(index.header.get("synthetic")),
             "uploads": index.has_model,
-            "regions": bool(recipe and recipe.masked),
+            "regions": self.takes_boxes,
             "channels": [] if not recipe or is_picture(recipe.channels) else list(recipe.channels),
             "columns": list(self.sample.columns),
             "box_columns": recipe.data.get("box") or [] if recipe else [],

@@ -16,7 +16,9 @@ from medkin.data.cache.scales import own_scale
 from medkin.data.paths import text_path
 from medkin.data.record import options_of
 from medkin.errors import UserError
+from medkin.index.table import GROUP_ROWS, KEPT_GROUPS
 from medkin.inference.outputs import Outputs
+from medkin.retrieval.search import expect_many_searches
 from medkin.web.archive import Archive, plain
 from medkin.web.regions import Shares, own_box
 from medkin.web.study import Study
@@ -25,6 +27,8 @@ from medkin.web.uploads import Files, brings_mask, received
 MOST_HITS, MOST_MARKS, MOST_CONDITIONS = 500, 500, 50
 # A search for one hit of each patient goes deeper until it has enough, or has passed this many.
 DEEPEST = 2000
+# Plain torch searches so many in a few milliseconds.
+FEW_VALUES = 500_000
 KEPT = ["id", "patient", "known_patient", "pixels", "novelty", "slice"]
 # A model switches its own modes and hooks as it runs, so all embedding takes turns on one thread.
 MODEL_THREAD = ThreadPoolExecutor(1, "medkin-model")
@@ -94,7 +98,7 @@ def upload_queries(archive: Archive, files: Files, shares: Shares | None) -> lis
     """A query for each slice. There are none while the model still needs a region."""
     recipe = archive.recipe
     with received(files, archive.options) as (place, source):
-        if recipe and recipe.masked and not shares and not brings_mask(place, options_of(recipe)):
+        if recipe and archive.takes_boxes and not shares and not brings_mask(place, options_of(recipe)):
             return []
         box = own_box(Study(source, own_scale(archive.options)), shares) if shares else None
         return as_queries(archive, embed(archive, place, box))
@@ -154,12 +158,16 @@ def answer(archive: Archive, search: Search) -> dict[str, Any]:
 
 
 def warm_up(archive: Archive) -> None:
-    """Load the model and compile the search, so that the first click is as quick as the rest."""
+    """Load the model, read the rows and compile the search, so that the first click is as quick as the rest."""
     archive.about()
     if not len(archive.index):
         return
-    first, last = (row["id"] for row in archive.records([0, len(archive.index) - 1]))
-    for search in (Search(id=first), Search(id=first, unlike=[last], other_patients=True)):
+    first, middle, last = (row["id"] for row in archive.records(np.linspace(0, len(archive.index) - 1, 3).astype(int)))
+    if archive.index.embeddings.numel() > FEW_VALUES:
+        expect_many_searches()
+    archive.records(np.arange(0, len(archive.index), GROUP_ROWS)[:KEPT_GROUPS])
+    refined = Search(id=first, like=[middle], unlike=[last], where=["id is not missing"], other_patients=True)
+    for search in (Search(id=first), refined):
         with suppress(UserError):
             answer(archive, search)
     if recipe := archive.recipe:

@@ -46,12 +46,15 @@ function showInstead(...content) {
 export function clear() {
   Object.assign(last, { body: null, hits: [] });
   fill(grid);
-  $("#more").hidden = $("#download").disabled = true;
+  fill($(".notices", element));
+  $("#refined").hidden = $("#more").hidden = $("#download").disabled = true;
 }
 
 export async function show(now, signal) {
   const isNew = showQuery(now);
   if (isNew) scrollTo(0, 0);
+  // An upload may take a while, and must not stand beside another query's hits meanwhile.
+  if (isNew && now.upload) clear();
   $("#others").checked = Boolean(now.others);
   $("#each").checked = Boolean(now.each);
   $("#each").parentElement.hidden = about.unit === "patient";
@@ -60,7 +63,6 @@ export async function show(now, signal) {
   signal.throwIfAborted();
   if (!query) {
     clear();
-    fill($(".notices", element));
     setDrawing(true);
     return showInstead(
       message("Draw a box round the finding", "This archive is searched by region. Drag on your picture."),

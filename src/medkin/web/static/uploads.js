@@ -6,7 +6,7 @@ import { unpack } from "./planes.js";
 import { uploadStack } from "./stacks.js";
 import { go, searchFrom } from "./state.js";
 
-const MOST_HELD = 8;
+const MOST_HELD = 5;
 export const uploads = new Map();
 
 class Upload {
