@@ -68,7 +68,7 @@ def test_marks_move_the_hits_towards_the_liked_and_are_never_hits(imported):
 
 TABLES = {
     "plain.csv": 'id,label,age,note\na,ill,1.5,x\nb,well,,\'=1\nc,ill,70,"y, z"\n',
-    "typed.csv": "\ufeffScans;;;\n\nID;Label;age;note\r\n a ;ill;1,5;x\r\n;;;\r\nb;well;NA;'=1\r\nc;ILL;70;y, z\r\n",
+    "typed.csv": "\ufeffScans;;;\n\nID;Label;age;note\r\n a ;ill;1,5;x\r\n \r\n;;;\nb;well;NA;'=1\r\nc;ILL;70;y, z\r\n",
 }
 
 
@@ -87,6 +87,12 @@ def test_a_table_as_it_is_saved_gives_the_same_rows(name, long_bytes, tmp_path, 
     found = index.items[list(expected)].assign(label=index.items["label"].str.lower())
     pd.testing.assert_frame_equal(found, pd.DataFrame(expected), check_dtype=False)
     assert len(index.task.classes) == 2
+
+
+def test_rows_that_name_no_patient_are_not_one_patient(imported):
+    items = imported(np.eye(5), {"patient": ["P1", "p1", "n/a", "n/a", None]}).items
+    assert items["patient"].tolist() == ["P1", "P1", "v2", "v3", "v4"]
+    assert items["known_patient"].tolist() == [True, True, False, False, False]
 
 
 def test_what_cannot_be_imported_is_refused_by_name(imported, index, tmp_path):

@@ -9,7 +9,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from medkin.data.tables.carried import plain_numbers, typed
-from medkin.data.tables.table import Table, read_tables, read_top
+from medkin.data.tables.table import SEPARATORS, Table, read_tables, read_top
 from medkin.errors import UserError
 from medkin.spreadsheet import unescape
 
@@ -39,12 +39,16 @@ def read_long_table(file: str) -> tuple[Table, list[pd.Series]]:
     return top, [cells.mask(cells == "") for cells in texts]
 
 
+def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
+    return "error" if row.text.strip(SEPARATORS + " ") else "skip"
+
+
 def read_rows(top: Table) -> list[pa.ChunkedArray]:
     names = [str(place) for place in range(len(top.headers))]
     whole = pyarrow.csv.read_csv(
         top.path,
         pyarrow.csv.ReadOptions(skip_rows=max(top.top), column_names=names),
-        pyarrow.csv.ParseOptions(delimiter=top.separator, newlines_in_values=True),
+        pyarrow.csv.ParseOptions(delimiter=top.separator, newlines_in_values=True, invalid_row_handler=skip_if_blank),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
     )
     columns = [pc.utf8_trim_whitespace(column) for column in whole.columns]

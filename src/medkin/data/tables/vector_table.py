@@ -10,7 +10,7 @@ from medkin.console import listing
 from medkin.data.options import DataOptions
 from medkin.data.paths import path_text
 from medkin.data.tables.annotations import read_split
-from medkin.data.tables.cells import BadCell, class_key, usual_spellings
+from medkin.data.tables.cells import MISSING, BadCell, class_key, usual_spellings
 from medkin.data.tables.long_table import read_long_table, with_plain_numbers
 from medkin.data.tables.patient_columns import USUAL, plain_patients
 from medkin.data.tables.several_labels import bar_parts
@@ -61,7 +61,7 @@ def read_vector_table(
         raise UserError(f"{table.name} repeats the id {listing(ids[bad].fillna('(blank)'), 3)}. Give each row its own.")
     plain = [table.headers[place] for place in plain_patients(table)]
     patients = column("patient_column", options.patient_column, *USUAL, *plain)
-    patients = ids.mask(ids.notna()) if patients is None else patients
+    patients = ids.mask(ids.notna()) if patients is None else patients.mask(patients.str.lower().isin(MISSING))
     codes = pd.factorize(patients.str.lower(), use_na_sentinel=False)[0]
     patients = patients.take(np.unique(codes, return_index=True)[1][codes]).reset_index(drop=True)
     items = pd.DataFrame({"id": ids, "case": ids, "patient": patients.fillna(ids), "known_patient": patients.notna()})
