@@ -38,7 +38,7 @@ def read_items(folder: Path, header: dict[str, Any], change: str = PENDING) -> I
 
 @dataclass(eq=False)
 class StoredIndex:
-    """It stays as it was opened while rows are added or removed, and any number of threads may search it.
+    """It keeps the rows that it was opened with, whatever is added or removed, and any thread may search it.
 
     Attributes:
         header: The values of index.json.
