@@ -12,7 +12,7 @@ from medkin.commands.processes import inference_device
 from medkin.commands.recognise import read_known
 from medkin.commands.restore import restore
 from medkin.commands.settings import Options
-from medkin.console import progress, say
+from medkin.console import listing, progress, say
 from medkin.distributed import on_first_process, rank, world_size
 from medkin.errors import UserError
 from medkin.index.columns import prediction_columns
@@ -33,7 +33,15 @@ def prediction_table(outputs: Outputs, task: Task) -> pd.DataFrame:
     predictions = prediction_columns(outputs, task)
     shown = predictions if task.classes else predictions["predicted"]  # A number is all in `predicted`.
     key = items[["key_item", "slice"]] if "key_item" in items else None
-    return pd.concat([items[["id", "label", "patient", "split"]], shown, key], axis=1)
+    far = (items["novelty"].astype("Float32") > 1).rename("far") if "novelty" in items else None
+    return pd.concat([items[["id", "label", "patient", "split"]], shown, key, far], axis=1)
+
+
+def far_line(table: pd.DataFrame) -> str:
+    if (far := table["far"]).isna().all():
+        return "`far` is empty: the model is unfinished or of an earlier release, or had too few items to judge by."
+    named = f" ({listing(table['id'][far], 3)}). Their predictions may mean little" if far.any() else ""
+    return f"Unlike what the model was fitted on, and so marked `far`: {far.sum():,} of {len(far):,}{named}."
 
 
 def write_overlays(model: Model, inputs: Inputs, folder: Path) -> None:
@@ -55,7 +63,10 @@ def predict(
     gradcam: str | Path | None = None,
     plugins: Collection[str] = (),
 ) -> pd.DataFrame:
-    """A row an item, or a row a volume where the target labels whole volumes. `split` tells what the model has seen."""
+    """A row an item, or a row a volume where the target labels whole volumes. `split` tells what the model has seen.
+
+    `far` marks what is unlike the training items.
+    """
     if output:
         check_table_path(output)
     checkpoint, _, settings = restored = restore(ckpt_path, config, options, plugins)
@@ -71,6 +82,7 @@ def predict(
         write_overlays(model, inputs, Path(gradcam).expanduser())
     outputs = infer(model, inputs)
     table = prediction_table(outputs.by_case() if model.recipe.per_case else outputs, model.task)
+    say(far_line(table))
     if checkpoint.synthetic:
         say("This model was trained on synthetic phantoms. Its predictions say nothing of real images.")
     if output_file:

@@ -56,8 +56,9 @@ def in_chunks(model: Model, job: Callable[..., Tensor | None], *columns: Tensor)
         return torch.cat([cast(Tensor, job(*(x.to(model.device) for x in chunk))).cpu() for chunk in chunks])
 
 
-def outputs_of(model: Model, items: pd.DataFrame, joined: Tensor) -> Outputs:
-    """The embeddings and predictions, from the fusion's output."""
+def outputs_of(model: Model, items: pd.DataFrame, joined: Tensor, novelty: Tensor | None = None) -> Outputs:
+    """The embeddings and predictions, from the fusion's output. The items gain the column `novelty`."""
+    items = items.assign(novelty=np.float32("nan") if novelty is None else novelty.numpy())
     if (broken := ~joined.isfinite().all(1)).any():
         raise UserError(
             f"The model gives NaN or infinity for {listing(items['id'][broken.numpy()], 3)}. "
@@ -71,13 +72,15 @@ def outputs_of(model: Model, items: pd.DataFrame, joined: Tensor) -> Outputs:
 
 
 def join_rows(model: Model, inputs: Inputs, rows: np.ndarray) -> Features:
-    """These units' `joined` features and, where they pool several items, each one's `key` item."""
+    """These units' `joined` features and `novelty` and, where they pool several items, each one's `key` item."""
     if model.recipe.pools:
         return join_units(model, inputs, rows)
-    return {"joined": model.join(*unpack(inputs[rows], model.device)).float()}
+    views, fixed = unpack(inputs[rows], model.device)
+    return {"joined": model.join(views, fixed).float(), "novelty": model.novelty_of(fixed)}
 
 
 def infer(model: Model, inputs: Inputs) -> Outputs:
     """A row a unit."""
     found = over_rows(model, inputs, partial(join_rows, model, inputs))
-    return outputs_of(model, with_key_items(inputs, np.arange(len(inputs)), found.get("key")), found["joined"])
+    units = with_key_items(inputs, np.arange(len(inputs)), found.get("key"))
+    return outputs_of(model, units, found["joined"], found["novelty"])

@@ -21,7 +21,7 @@ OF_THE_UNIT = ["id", "split", "copy"]
 
 
 def join_units(model: Model, inputs: Inputs, rows: np.ndarray) -> Features:
-    """These units' `joined` features, and the row of each one's `key` item.
+    """These units' `joined` features and `novelty`, and the row of each one's `key` item.
 
     Each item is judged by what the model makes of the unit were all its other items like their mean. A nearly empty
     slice has little weight, and so counts little however odd it looks.
@@ -46,7 +46,7 @@ def join_units(model: Model, inputs: Inputs, rows: np.ndarray) -> Features:
             }
             found.append(model.fusion(model.branches(None, alone) | attended).float())
         keys.append(own[int((evidence(model, joined[unit, None], torch.cat(found)) + TIE_BREAK * weight).argmax())])
-    return {"joined": joined, "key": torch.tensor(keys)}
+    return {"joined": joined, "novelty": model.novelty_of(fixed), "key": torch.tensor(keys)}
 
 
 def evidence(model: Model, unit: Tensor, items: Tensor) -> Tensor:

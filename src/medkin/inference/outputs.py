@@ -31,6 +31,8 @@ def group_means(values: Tensor, groups: Tensor) -> Tensor:
 class Outputs:
     """Row for row with `items`, which has `id`, `case`, `label`, `value`, `patient`, and may have `copy` and `group`.
 
+    A model adds `novelty`, which is above 1 for an item that is far from those it was fitted on, and NaN if unknown.
+
     Attributes:
         embeddings: (N, D).
         predictions: The final head's, (N, outputs). None with no head.
@@ -54,9 +56,12 @@ class Outputs:
         return cls(pd.concat([part.items for part in parts], ignore_index=True), embeddings, predictions, network)
 
     def by_case(self) -> Outputs:
-        """One row a volume, with the mean of its slices' embeddings and predictions."""
+        """One row a volume, with the mean of its slices' embeddings, predictions and novelty."""
         cases = units_of(self.items, "case")
         groups = codes(self.items["case"], list(cases["case"]))
+        if "novelty" in cases:
+            novelty = torch.tensor(self.items[["novelty"]].to_numpy(np.float32))
+            cases = cases.assign(novelty=group_means(novelty, groups)[:, 0].numpy())
         return self._mapped(cases, lambda values: group_means(values, groups))
 
     def _mapped(self, items: pd.DataFrame, change: Callable[[Tensor], Tensor]) -> Outputs:

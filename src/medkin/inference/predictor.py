@@ -70,7 +70,7 @@ def infer_images(model: Model, images: Images, table: str | None = None, box: Se
             "Paths, and any table or box, cannot go together with images in memory. Give one kind at a time."
         )
 
-    options, channels, joined = options_of(model.recipe), model.recipe.channels, []
+    options, channels, joined, novelty = options_of(model.recipe), model.recipe.channels, [], []
 
     def prepared(picture: Picture, axes: str) -> Tensor:
         pixels = as_pixels(picture, options.intensity, options.bit_depth, axes)
@@ -84,9 +84,12 @@ def infer_images(model: Model, images: Images, table: str | None = None, box: Se
         for start in range(0, len(given), options.batch_size):
             some = given[start : start + options.batch_size]
             parts = [prepared(one, "CHW") for one in some] if isinstance(some, list) else [prepared(some, "BCHW")]
-            joined.append(model.join(torch.cat([part.to(model.device) for part in parts])).float().cpu())
+            batch = torch.cat([part.to(model.device) for part in parts])
+            fixed = model.fixed_of(batch)
+            joined.append(model.join(batch, fixed).float().cpu())
+            novelty.append(model.novelty_of(fixed).cpu())
     names = [f"image {i}" for i in range(len(given))]
-    return outputs_of(model, pd.DataFrame({"id": names}), torch.cat(joined))
+    return outputs_of(model, pd.DataFrame({"id": names}), torch.cat(joined), torch.cat(novelty))
 
 
 def load_model(ckpt: str | Path, plugins: Collection[str] = (), device: torch.device | str | None = None) -> Predictor:

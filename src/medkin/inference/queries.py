@@ -22,7 +22,7 @@ from medkin.io.source import Source
 from medkin.model.model import Model, float32_inference
 from medkin.networks.fusion import Features
 
-JOINED = "joined"
+JOINED, NOVELTY = "joined", "novelty of the items"
 MOST_BYTES, ITEMS_AT_ONCE = 2**28, 512
 
 
@@ -55,6 +55,7 @@ class BranchStream:
             images, region = to_float(pixels), masks if model.recipe.masked else None
             fixed = {name: model.extract(name, images, region) for name in model.extractors()}
             done = model.branches(images, fixed) if model.recipe.columns else {JOINED: model.join(images, fixed)}
+            done[NOVELTY] = model.novelty_of(fixed)
             self.done.append({name: values.float().cpu() for name, values in done.items()})
 
     def features(self, rows: list[int]) -> Features:
@@ -103,5 +104,6 @@ def infer_queries(
     if not streams:
         return queries, infer_in_portions(model, queries)
     features = table_inputs(queries.items, recipe) | stream.features(queries.items["kept"].tolist())
+    novelty = features.pop(NOVELTY)
     joined = fuse(model, features) if recipe.columns else features[JOINED]
-    return queries, outputs_of(model, queries.items, joined)
+    return queries, outputs_of(model, queries.items, joined, novelty)

@@ -42,6 +42,7 @@ def migrate(stored: dict[str, Any], weights: dict[str, Tensor]) -> tuple[dict[st
         weights |= scaler
     weights["averages_mirror"] = torch.tensor(recipe.pop("mirror", False))
     weights |= {f"calibration.{name}": torch.empty(0) for name in ("weight", "bias")}
+    weights |= {f"novelty.{name}": torch.empty(0) for name in ("mean", "scale", "whitening")}
     weights["blocks"] = torch.tensor(blocks, dtype=torch.float64)
 
     history = header.pop("history")

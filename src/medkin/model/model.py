@@ -15,6 +15,7 @@ from medkin.imaging.views import REGION, WHOLE
 from medkin.model.agreement import with_agreement
 from medkin.model.branches import Descriptors, branch_names, descriptor_groups, is_radiomics
 from medkin.model.measurements import Measurements
+from medkin.model.novelty import Novelty, Outline
 from medkin.model.parts import build
 from medkin.model.recipe import Recipe
 from medkin.model.vote import NeighbourVote
@@ -30,7 +31,7 @@ from medkin.precision import full_float32
 from medkin.retrieval import Ranking
 from medkin.tasks import Task
 
-COLUMNS, DESCRIPTORS = "columns", "descriptors"
+COLUMNS, DESCRIPTORS, OUTLINES = "columns", "descriptors", "picture outlines"
 # A forest or a vote gives probabilities of exactly 0, which calibration reads as this.
 LEAST_VOTE = 1e-3
 
@@ -66,6 +67,8 @@ class Model(Fitted):
         head: The network's own linear head. Only a model with something to learn by gradient has one.
         classifier: The head that is fitted after the network, if any. It is the final one once `finished`.
         calibration: Weighs the final heads' logits.
+        novelty: Tells a picture that is unlike the training items.
+        outline: What that reads beside the descriptors, in a model with no frozen backbone. It is no branch.
         finished: Whether the last step of its run is done.
         averages_mirror: Whether trained backbones average over the picture and its mirror image, as they do once a
             run that trained with flips has finished.
@@ -121,6 +124,8 @@ class Model(Fitted):
         elif task.outputs and not (self.head or self.fusion.predicts):
             self.classifier = NeighbourVote()
         self.calibration = Calibration(task.link)
+        self.novelty, self.specs[OUTLINES] = Novelty(), []
+        self.outline = Outline() if len(self.trained_backbones) == len(self.backbones) else None
         self.register_buffer("finished", torch.tensor(False))
         self.register_buffer("averages_mirror", torch.tensor(False))
         self.backbones.to(memory_format=torch.channels_last)
@@ -166,7 +171,8 @@ class Model(Fitted):
     def extractors(self) -> dict[str, nn.Module]:
         """The parts whose output for an item never changes once they are fitted, and so can be cached."""
         frozen = {name: backbone for name, backbone in self.backbones.items() if not is_trainable(backbone)}
-        return ({DESCRIPTORS: self.descriptors} if self.descriptors.groups else {}) | dict(self.regional) | frozen
+        plain: dict[str, nn.Module] = {DESCRIPTORS: self.descriptors} if self.descriptors.groups else {}
+        return plain | dict(self.regional) | frozen | ({OUTLINES: self.outline} if self.outline else {})
 
     def extract(self, name: str, images: Tensor, masks: Tensor | None = None) -> Tensor:
         """The output of one of the `extractors`, from its own view. Of the views, only the region is masked."""
@@ -194,7 +200,7 @@ class Model(Fitted):
 
     def branches(self, images: Tensor | Views | None, fixed: Features) -> Features:
         """Each branch's features, from the extractors' outputs and columns in `fixed` and, if given, the images."""
-        features = dict(fixed)
+        features = {name: values for name, values in fixed.items() if name != OUTLINES}
         if self.descriptors.groups:
             features |= self.descriptors.split(features.pop(DESCRIPTORS))
         if images is None:
@@ -234,14 +240,24 @@ class Model(Fitted):
         `fixed` has the extractors' outputs, if they are at hand, and any columns. Then only trained backbones need the
         images.
         """
-        if fixed is None:
-            if not isinstance(images, Tensor) or self.recipe.masked or self.recipe.columns or self.recipe.label_maps:
-                raise UserError(
-                    "This model also reads masks, a table's columns or the original files. Give `embed` paths and any "
-                    "table."
-                )
-            fixed = self.each_alone({name: self.extract(name, images) for name in self.extractors()})
-        return self.fusion(self.branches(images, fixed))
+        return self.fusion(self.branches(images, self.fixed_of(images) if fixed is None else fixed))
+
+    def fixed_of(self, images: Tensor | Views | None) -> Features:
+        """The extractors' outputs, for a model that needs nothing but the images."""
+        if not isinstance(images, Tensor) or self.recipe.masked or self.recipe.columns or self.recipe.label_maps:
+            raise UserError(
+                "This model also reads masks, a table's columns or the original files. Give `embed` paths and any "
+                "table."
+            )
+        return self.each_alone({name: self.extract(name, images) for name in self.extractors()})
+
+    def appearance(self, fixed: Features) -> Tensor:
+        """What `novelty` reads: the extractors' outputs side by side, and no column."""
+        return torch.cat([fixed[name] for name in self.extractors()], 1)
+
+    def novelty_of(self, fixed: Features) -> Tensor:
+        """(B,): above 1 where a unit is far from the training items. NaN where the model cannot tell."""
+        return self.novelty(self.appearance(fixed))
 
     def logits(self, joined: Tensor) -> Tensor:
         assert self.head

@@ -26,7 +26,7 @@ from medkin.training.design import Design
 from medkin.training.loggers import log_final_scores, log_parameters
 from medkin.training.optimisation import without_numpy
 from medkin.training.saving import best_file, model_checkpoints, save_finished
-from medkin.training.steps import fit_after, fit_before
+from medkin.training.steps import fit_after, fit_before, fit_novelty
 from medkin.training.trainer import refuse_backward_monitors
 from medkin.training.warm_start import EarlierRun
 
@@ -118,6 +118,7 @@ class RunModule(L.LightningModule):
         model.averages_mirror.fill_(self.flips)
         validation = data.inputs(model, "val") if len(data.items("val")) else None
         self.selection = fit_after(model, data.inputs(model, "train"), validation, bool(data.options.balance))
+        fit_novelty(model, data.inputs(model, "train"))
         if best:
             on_first_process(lambda: write_contents(contents | self.checkpoint.contents(), best))
 

@@ -30,6 +30,7 @@ from medkin.training.datamodule import DataModule
 PICTURES_TO_FIT, ITEMS_TO_FIT = 256, 20_000
 # Pooling gives a unit three values for each of an item's.
 UNITS_TO_FIT = 8_000
+UNITS_FOR_NOVELTY = 1024
 
 
 def fit_before(model: Model, data: DataModule) -> None:
@@ -86,6 +87,12 @@ def fit_after(model: Model, training: Inputs, validation: Inputs | None, equal_c
     tried = choose_setting(model, training, validation)
     calibrate(model, training.units, validation, equal_classes)
     return tried
+
+
+def fit_novelty(model: Model, training: Inputs) -> None:
+    """From features that are in the cache already, so that no network runs."""
+    rows = sample_rows(len(training), UNITS_FOR_NOVELTY)
+    model.novelty.fit(model.appearance(training.fixed(rows)), patient_codes(training.units.iloc[rows]))
 
 
 def calibrate(model: Model, training: pd.DataFrame, validation: Inputs | None, equal_classes: bool) -> None:
