@@ -3,12 +3,12 @@
 An embedding keeps what tells the classes or the neighbours apart, and so can put a photograph among X-rays.
 """
 
+import pandas as pd
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from medkin.networks.fitted import Fitted
-from medkin.networks.ridge import deal_folds
 from medkin.precision import full_float32
 
 FEWEST_ITEMS, FOLDS = 20, 5
@@ -45,7 +45,9 @@ class Novelty(Fitted):
     @full_float32()
     def fit(self, features: Tensor, patients: Tensor) -> None:
         """Too few items or patients, or items that do not differ, leave it not fitted."""
-        device, features, folds = self.mean.device, features.cpu(), deal_folds(patients.cpu()) % FOLDS
+        # The items come in the order of their ids, of which a checkpoint must show nothing.
+        device, order = self.mean.device, features.cpu().sum(1).argsort()
+        features, folds = features.cpu()[order], torch.tensor(pd.factorize(patients.cpu()[order].numpy())[0]) % FOLDS
         self.mean, self.scale, self.whitening = (torch.empty(0, device=device) for _ in range(3))
         if len(features) < FEWEST_ITEMS or len(folds.unique()) < FOLDS or not features.sum().isfinite():
             return
