@@ -38,7 +38,8 @@ def embed_into(path: Path, model: Model, inputs: Inputs, contents: pd.DataFrame 
                     continue
                 rows = np.concatenate(own[number - len(waiting) : number])
                 found = {name: torch.cat([part[name] for part in waiting]) for name in waiting[0]}
-                outputs = outputs_of(model, with_key_items(inputs, rows, found.get("key")), found["joined"])
+                units = with_key_items(inputs, rows, found.get("key"))
+                outputs = outputs_of(model, units, found["joined"], found["novelty"])
                 embeddings.write_rows(file, rows, outputs.embeddings.numpy())
                 if contents is not None:
                     outputs.items = outputs.items.assign(**contents.iloc[rows].set_axis(outputs.items.index))
