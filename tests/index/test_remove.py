@@ -48,8 +48,8 @@ def test_nothing_of_the_patient_is_left_and_all_of_the_others(options, tmp_path,
     pictures = [*prepared(options, 32, patient), *prepared(options, 24, patient)]
     (thumbnails := cache / "thumbnails" / (digest := items["pixels"][own].iloc[0])[:2]).mkdir(parents=True)
     (thumbnails / f"{digest}-256.jpg").write_bytes(b"thumbnail")
-    features = b"".join(shard.read_bytes() for shard in cache.glob("features-*/*.bin"))
-    features = [row.tobytes() for row in np.frombuffer(features, "f4").reshape(-1, 30)]
+    stores = [b"".join(shard.read_bytes() for shard in store.glob("*.bin")) for store in cache.glob("features-*")]
+    features = [row.tobytes() for store in stores for row in np.frombuffer(store, "f4").reshape(len(items), -1)]
     traces = [*pictures, b"thumbnail", *(row.tobytes() for row in before[own])]
     assert all(trace in everything_in(cache, index.folder) for trace in traces)
 
@@ -57,7 +57,7 @@ def test_nothing_of_the_patient_is_left_and_all_of_the_others(options, tmp_path,
     stored = everything_in(cache, index.folder)
     assert not any(trace in stored for trace in [*traces, patient.encode()])
     assert not any(digest.encode() in everything_in(cache) for digest in items["pixels"][own])
-    assert sum(row not in stored for row in features) == 2
+    assert sum(row not in stored for row in features) == 2 * len(stores) > 0
     assert len(left.checkpoint.model.classifier.embeddings) == (items["split"] == "train").sum() - 2
     pd.testing.assert_frame_equal(left.items, items[~own].reset_index(drop=True))
     np.testing.assert_array_equal(left.embeddings, before[~own])

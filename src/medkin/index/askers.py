@@ -20,6 +20,8 @@ class Askers:
         patients: The patient that the query names or, if it names none, that of its picture in the index.
         indexed_patients: The latter alone. A table may have given the picture another patient than its header does.
         identified: Whether the patient is known at all. A stand-in is a file's name, which anyone's file may have.
+        far: Whether the search has found it unlike anything indexed.
+        discount: What divides its hits' similarity. A model can be sure of a picture that is nothing like its own.
     """
 
     names: np.ndarray
@@ -29,6 +31,8 @@ class Askers:
     identified: np.ndarray
     novelty: np.ndarray
     key_items: np.ndarray
+    far: np.ndarray
+    discount: np.ndarray
 
     @classmethod
     def of(cls, index: StoredIndex, items: pd.DataFrame) -> Askers:
@@ -49,8 +53,9 @@ class Askers:
                 list(map(dict(zip(copies["pixels"], copies["patient"], strict=True)).get, pixels)), object
             )
         patients = np.where(known | pd.isna(indexed), patients, indexed)
-        novelty = column("novelty").astype(float)
-        return cls(names, pixels, patients, indexed, known | pd.notna(indexed), novelty, column("key_item"))
+        who = names, pixels, patients, indexed, known | pd.notna(indexed)
+        novelty, count = column("novelty").astype(float), len(items)
+        return cls(*who, novelty, column("key_item"), np.zeros(count, bool), np.ones(count))
 
     @property
     def are_indexed(self) -> np.ndarray:

@@ -24,7 +24,7 @@ from medkin.retrieval.hits import Hits, no_hits
 
 MOST_MARKS = 1000
 # The model may find a whole kind of picture novel that was appended later. A far query is more so than its hits are.
-NOVELTY_MARGIN = 1.5
+NOVELTY_MARGIN = 1.3
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,15 @@ def find_hits(index: StoredIndex, queries: Outputs, request: Request) -> pd.Data
         raise UserError(f"{index.folder} holds no item. Add some with `export --append true`.")
     ranking, askers = request.ranking, Askers.of(index, queries.items)
     groups = queries.predictions.argmax(1) if ranking.group_first and queries.predictions is not None else None
-    asked, far = Embedded(queries.embeddings, groups=groups).to(index.device), np.zeros(len(askers.names), bool)
+    asked = Embedded(queries.embeddings, groups=groups).to(index.device)
     plain = request.is_plain and request.by == "item"
     # Whether a query is like anything indexed does not depend on the filters.
     if plain or not askers.are_indexed.all():
         scores, rows = on_host(ranking.top_k(asked, index.gallery, max(NEIGHBOURS, request.k if plain else 0)))
         askers.recognise(index, queries.embeddings, rows[:, 0])
-        far = is_far(scores[:, 0], index.reference(ranking)) | is_novel(index, askers.novelty, rows[:, :NEIGHBOURS])
-        far &= ~askers.are_indexed
+        novel = is_novel(index, askers.novelty, rows[:, :NEIGHBOURS]) & ~askers.are_indexed
+        askers.far = novel | (is_far(scores[:, 0], index.reference(ranking)) & ~askers.are_indexed)
+        askers.discount[novel] = askers.novelty[novel]
     if not plain:
         owners = pd.factorize(askers.patients)[0]
         apart = owners if request.other_patients else np.zeros_like(owners)
@@ -84,13 +85,13 @@ def find_hits(index: StoredIndex, queries: Outputs, request: Request) -> pd.Data
                 index, asked, among_allowed(index, asked, askers, apart, replace(request, k=request.expand))
             )
         if request.by == "patient":
-            return patients_table(index, queries, asked, askers, far, request)
+            return patients_table(index, queries, asked, askers, request)
         scores, rows = on_host(among_allowed(index, asked, askers, apart, request))
     scores, rows = scores[:, : request.k], rows[:, : request.k]
     own = ranking.own_scores(asked.embeddings).cpu().numpy()[:, None]
     if not len(request.marked):
-        return hit_table(index, ranking, askers, far, rows, scores, scores, own)
-    return hit_table(index, ranking, askers, far, rows, scores, *closest_wanted(index, asked, rows, request))
+        return hit_table(index, ranking, askers, rows, scores, scores, own)
+    return hit_table(index, ranking, askers, rows, scores, *closest_wanted(index, asked, rows, request))
 
 
 def on_host(hits: Hits) -> tuple[np.ndarray, np.ndarray]:
@@ -150,7 +151,7 @@ def closest_wanted(index: StoredIndex, asked: Embedded, rows: np.ndarray, reques
 
 
 def patients_table(
-    index: StoredIndex, queries: Outputs, asked: Embedded, askers: Askers, far: np.ndarray, request: Request
+    index: StoredIndex, queries: Outputs, asked: Embedded, askers: Askers, request: Request
 ) -> pd.DataFrame:
     """Each patient among the queries is one query."""
     ranking, device, gallery = request.ranking, index.device, index.by_patient()
@@ -166,10 +167,11 @@ def patients_table(
         scores[n, : len(found[0])], rows[n, : len(found[0])] = found
     itself = ranking.own_scores(asked.embeddings).cpu().numpy()
     firsts = askers.take(np.array([places[0] for places in members]))
-    mostly_far, best = (np.array([values[places].mean() for places in members]) for values in (far, itself))
-    return hit_table(
-        index, ranking, replace(firsts, names=firsts.patients), mostly_far > 0.5, rows, scores, scores, best[:, None]
+    far, discount, best = (
+        np.array([values[places].mean() for places in members]) for values in (askers.far, askers.discount, itself)
     )
+    patients = replace(firsts, names=firsts.patients, far=far > 0.5, discount=discount)
+    return hit_table(index, ranking, patients, rows, scores, scores, best[:, None])
 
 
 def weights_of(index: StoredIndex) -> Tensor:
@@ -183,7 +185,6 @@ def hit_table(
     index: StoredIndex,
     ranking: Ranking,
     askers: Askers,
-    far: np.ndarray,
     rows: np.ndarray,
     scores: np.ndarray,
     plain: np.ndarray,
@@ -203,12 +204,12 @@ def hit_table(
         "id": found["id"],
         "label": found["label"],
         "score": scores[hit],
-        "similarity": similarities(plain, own, reference)[hit],
+        "similarity": similarities(plain, own, reference)[hit] / asked.discount,
         "standing": percentile_ranks(plain[hit], reference),
         "patient": found["patient"],
         "is_query": asked.pixels == pixels,
         "same_patient": asked.identified & ((asked.patients == patients) | (asked.indexed_patients == patients)),
-        "far": far[which],
+        "far": asked.far,
         **{name: found[name] for name in ("predicted", "path", "slice")},
         "row": rows[hit],
     }
