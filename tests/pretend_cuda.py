@@ -22,6 +22,7 @@ from unittest import mock
 import torch
 import torch._dynamo  # It asks about CUDA when first imported, and must hear the truth.
 from torch import Tensor
+from torch._C import DisableTorchFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -42,6 +43,7 @@ NOT_DETERMINISTIC |= {"nll_loss2d_forward", "histc", "put_"}
 RECURRENT = {"rnn_tanh", "rnn_relu", "gru", "lstm"}
 FROM_DATA = {"tensor", "as_tensor", "asarray", "new_tensor"}
 ATTRIBUTES = {"device": DEVICE, "is_cuda": True, "is_cpu": False}
+SCALARS, SEQUENCES = {int, float, bool, type(None)}, (list, tuple)
 
 
 class State(threading.local):
@@ -52,26 +54,41 @@ class State(threading.local):
 state, counts, depth = State(), Counter(), 0
 
 
-def storage(tensor):
-    with torch._C.DisableTorchFunction():
-        return tensor.untyped_storage()
-
-
+# These run several times for each of millions of operators, so they use plain loops and few calls.
 def on_device(value):
-    return isinstance(value, Tensor) and hasattr(storage(value), "on_pretend_cuda")
+    return isinstance(value, Tensor) and any_on_device((value,))
+
+
+def any_on_device(tensors):
+    with DisableTorchFunction():
+        for tensor in tensors:
+            if hasattr(tensor.untyped_storage(), "on_pretend_cuda"):
+                return True
+    return False
+
+
+def all_on_device(tensors):
+    with DisableTorchFunction():
+        for tensor in tensors:
+            if not hasattr(tensor.untyped_storage(), "on_pretend_cuda"):
+                return False
+    return True
 
 
 def mark(values):
-    for tensor in tensors_in([values]):
-        storage(tensor).on_pretend_cuda = True
+    with DisableTorchFunction():
+        for tensor in tensors_in((values,)):
+            tensor.untyped_storage().on_pretend_cuda = True
 
 
 def tensors_in(values):
     found = []
     for value in values:
+        if type(value) in SCALARS:
+            continue
         if isinstance(value, Tensor):
             found.append(value)
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, SEQUENCES):
             found += tensors_in(value)
     return found
 
@@ -80,12 +97,12 @@ def names_cuda(device):
     return isinstance(device, int) or torch.device(device).type == "cuda"
 
 
-@contextmanager
-def setting(name, value):
+def call_with(name, value, function, args, kwargs):
+    """Calls the function while `state` has this value under this name."""
     before = getattr(state, name)
     setattr(state, name, value)
     try:
-        yield
+        return function(*args, **kwargs)
     finally:
         setattr(state, name, before)
 
@@ -97,8 +114,7 @@ class Transfer(torch.autograd.Function):
     def forward(context, tensor):
         upload = not on_device(tensor)
         counts["uploads" if upload else "waits"] += 1
-        with setting("destination", upload):
-            return tensor.clone()
+        return call_with("destination", upload, tensor.clone, (), {})
 
     @staticmethod
     def backward(context, gradient):
@@ -117,8 +133,11 @@ def is_composite(operator):
 def refuse_missing_kernels(name, args):
     if name in FLOAT_ONLY and not (args[0].is_floating_point() or args[0].is_complex()):
         raise RuntimeError(f"CUDA has no {name} for {args[0].dtype}")
-    strict = torch.are_deterministic_algorithms_enabled() and not torch.is_deterministic_algorithms_warn_only_enabled()
-    if strict and name in NOT_DETERMINISTIC:
+    if (
+        name in NOT_DETERMINISTIC
+        and torch.are_deterministic_algorithms_enabled()
+        and not torch.is_deterministic_algorithms_warn_only_enabled()
+    ):
         raise RuntimeError(f"CUDA has no deterministic {name}")
     if name.startswith("_linalg_") and threading.current_thread() is not threading.main_thread():
         raise RuntimeError("CUDA's linear algebra fails if two threads are the first to use it")
@@ -132,10 +151,12 @@ def refuse_missing_kernels(name, args):
 
 def refuse_host_tensors(operator, name, args, kwargs, tensors):
     """Beside tensors on the device, the host may only give scalars to read, and indices."""
+    if all_on_device(tensors):
+        return
     indices = tensors_in(args[1]) if name in INDEXING else []
     written = tensors_in([kwargs.get("out", args[:1])]) if operator._schema.is_mutable or indices else []
     strays = [t for t in tensors if t.ndim and not any(t is index for index in indices)]
-    if not all(map(on_device, strays + written)):
+    if not all_on_device(strays + written):
         places = ", ".join(f"{'cuda:0' if on_device(t) else 'cpu'} {list(t.shape)}" for t in tensors[:8])
         raise RuntimeError(f"Expected all tensors to be on the same device, but {operator} got {places}")
 
@@ -161,9 +182,9 @@ class Operators(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, operator.overloadpacket.__name__
-        tensors = tensors_in([args, list(kwargs.values())])
+        tensors = tensors_in((*args, *kwargs.values()))
         # torch makes its own temporaries on the device of a call's arguments.
-        there = any(map(on_device, tensors)) if tensors else state.device_call
+        there = any_on_device(tensors) if tensors else state.device_call
         if name in BOOKKEEPING or not (there or state.destination):
             return operator(*args, **kwargs)
         if is_composite(operator):  # Without autograd, nothing has yet broken it into kernels.
@@ -223,7 +244,7 @@ class Functions(TorchFunctionMode):
         if name == "_parse_to":
             return function(*args, **kwargs)
 
-        there, named = any(map(on_device, tensors_in([args, list(kwargs.values())]))), kwargs.get("device")
+        there, named = any_on_device(tensors_in((*args, *kwargs.values()))), kwargs.get("device")
         if named is not None:
             there = names_cuda(named)
             kwargs["device"] = "cpu" if there else named
@@ -236,8 +257,7 @@ class Functions(TorchFunctionMode):
             made = moved(function(*args, **kwargs), there if named is not None else on_device(args[0]))
             return made.requires_grad_() if learns else made
         if named is not None:
-            with setting("destination", there):
-                return function(*args, **kwargs)
+            return call_with("destination", there, function, args, kwargs)
         return self.on_device(function, name, args, kwargs) if there else function(*args, **kwargs)
 
     def on_device(self, function, name, args, kwargs):
@@ -251,8 +271,7 @@ class Functions(TorchFunctionMode):
             counts["waits"] += 1
         # The CPU's one_hot reads the labels back to check them, and a copied storage would lose its mark.
         unchecked = name == "__deepcopy__" or (name == "one_hot" and len(args) + len(kwargs) > 1)
-        with setting("destination", True) if unchecked else setting("device_call", True):
-            result = function(*args, **kwargs)
+        result = call_with("destination" if unchecked else "device_call", True, function, args, kwargs)
         if unchecked:
             mark(result)
         if name in RECURRENT and torch.backends.cudnn.enabled and result[0].requires_grad and not args[-3]:
