@@ -1,6 +1,8 @@
+import gc
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,27 @@ SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # Triton's bindings would list frozen objects as leaks.
+
+
+@pytest.fixture(scope="module", autouse=True)
+def freeze_survivors():
+    """What outlives a test file is mostly imports, which would cost each later garbage collection half a second."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cached_entry_points():
+    """For each Trainer, Lightning reads every installed package's metadata in search of callbacks."""
+    from lightning.fabric.utilities import registry
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(registry, "entry_points", cache(registry.entry_points))
+        yield
 
 
 @pytest.fixture
