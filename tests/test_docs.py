@@ -20,7 +20,7 @@ from medkin.commands.settings import gather_options, make_settings
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These pages' commands run in full, in this order, as each uses what the earlier ones wrote.
-WALK = ["your-data.md", "search.md", "deployment.md", "extending.md"]
+WALK = ["your-data.md", "indexes.md", "search.md", "deployment.md", "extending.md"]
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -44,7 +44,8 @@ def workspace(cli, make_folder, tmp_path, monkeypatch):
     make_folder(tmp_path, {"new_scans": 1}, first=90)
     next(tmp_path.glob("new_scans/*")).rename("new_scans/001.png")
     (tmp_path / "chest.dcm").write_bytes(files[0].read_bytes())
-    for name in ("instant.yaml", "fusion.yaml"):
+    monkeypatch.setattr("medkin.commands.export.packaged_configs", lambda: tmp_path)
+    for name in ("instant.yaml", "fusion.yaml", "pretrained.yaml"):
         config = yaml.safe_load((packaged_configs() / name).read_text())
         backbone = config["model"]["init_args"]["backbones"][0]["init_args"]
         torch.save(timm.create_model(backbone["name"]).state_dict(), "weights.pth")
