@@ -1,4 +1,4 @@
-# Similarity with no labels and no epochs: the deep layers of a frozen MobileNetV3, on the archive's own main axes.
+# Similarity with no labels: the deep layers of a frozen MobileNetV3, on the archive's own main axes. It has no epochs.
 model:
   class_path: medkin.training.Classifier
   init_args:
