@@ -5,6 +5,7 @@ import hmac
 import json
 import os
 import secrets
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,11 @@ def state_folder() -> Path:
 
 def sign(values: dict[str, Any]) -> dict[str, Any]:
     """`values` with a signature that only this user can make. With nowhere to keep a key, they stay unsigned."""
+    make_key()
+    return {"values": values, "signature": _signature(values)}
+
+
+def make_key() -> None:
     key = state_folder() / "key"
     with suppress(OSError):
         key.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -40,7 +46,6 @@ def sign(values: dict[str, Any]) -> dict[str, Any]:
             if not (key.exists() and key.stat().st_size):
                 key.touch(0o600)
                 key.write_bytes(secrets.token_bytes(32))
-    return {"values": values, "signature": _signature(values)}
 
 
 def if_own(signed: Any) -> dict[str, Any] | None:
@@ -50,9 +55,18 @@ def if_own(signed: Any) -> dict[str, Any] | None:
     return None
 
 
-def _signature(values: Any) -> str | None:
+def private_digests(texts: Iterable[str]) -> list[str]:
+    """Digests that only this user can make, so that nobody else can test a guess. With no key there are none."""
+    key = _key()
+    return [hmac.digest(key, text.encode(errors="replace"), "sha256")[:12].hex() for text in texts] if key else []
+
+
+def _key() -> bytes:
     try:
-        key = (state_folder() / "key").read_bytes()
+        return (state_folder() / "key").read_bytes()
     except OSError:
-        return None
-    return hmac.new(key, digest(values).encode(), "sha256").hexdigest() if key else None
+        return b""
+
+
+def _signature(values: Any) -> str | None:
+    return hmac.new(key, digest(values).encode(), "sha256").hexdigest() if (key := _key()) else None

@@ -220,3 +220,25 @@ def test_among_agrees_with_sets_whichever_side_is_longer():
     for sizes in [(0, 5), (5, 0), (5, 50), (50, 5)]:
         one, other = (pd.Series(random.choice([*"abcdefgh", None], size), dtype=object) for size in sizes)
         assert list(membership.among(one, other)) == [text is not None and text in set(other) for text in one]
+
+
+@pytest.mark.parametrize("later", [[0, 1, 2, 3, 4, 5], [0, 1, 3], [1, 3, 4, 5, 2], [4, 5, 3, 1, 0]], ids=str)
+@pytest.mark.parametrize("other_root", [False, True])
+def test_a_volume_that_gains_loses_or_shifts_slices_has_just_its_own(later, other_root, root, first_export):
+    values = np.random.default_rng(0).integers(256, size=(12, 12, 6), dtype="u1")
+    values[:2, :2] = [[[0]], [[255]]]  # Any choice of slices then has the same greys.
+
+    def write(slices):
+        nibabel.save(nibabel.Nifti1Image(values[..., slices], np.diag([-1, -1, 1, 1])), root / "a/volume.nii")
+
+    write([0, 1, 3, 4, 5])
+    folder = first_export()
+    write(later)
+    for _ in range(2):
+        index = export(folder, options={"data.root": root / "a"} if other_root else {}, append=True)
+        own = index.items[index.items["slice"].notna()].sort_values("slice")
+        assert own["id"].tolist() == [f"a/volume.nii/{n}" for n in range(len(later))]
+        assert own["patient"].nunique() == 1
+        np.testing.assert_allclose(
+            index.embeddings[own.index], index.checkpoint.model.embed(root / "a/volume.nii"), 1e-4, 1e-5
+        )

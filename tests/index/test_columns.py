@@ -93,3 +93,13 @@ def test_an_export_in_many_portions_gives_the_same_index(table, exporting, monke
     portions = exporting(table, {"data.batch_size": 2})
     np.testing.assert_array_equal(portions.embeddings, whole.embeddings)
     pd.testing.assert_frame_equal(portions.items, whole.items)
+
+
+def test_any_picture_of_a_pooled_patient_hides_them_and_a_stranger_is_told_of(table, exporting, tmp_path, capsys):
+    index = exporting(table, {"data.unit": "patient"})
+    for name in ("p0001_0.png", "p0001_1.png"):
+        hits = index.search(tmp_path / "data/a" / name, other_patients=True)
+        assert sorted(hits["id"]) == ["p0000", "p0002", "p1000", "p1001", "p1002"]
+    assert "Nobody" not in capsys.readouterr().out
+    assert len(index.search(np.full((1, 1, 8, 8), 0.5), other_patients=True)) == 6
+    assert "Nobody is left out for image 0" in capsys.readouterr().out

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 
-from medkin import UserError
+from medkin import Index, UserError
 from medkin.commands.export import export
 from medkin.commands.remove import remove
 from medkin.data.cache import filling
@@ -16,6 +17,8 @@ from medkin.data.cache.pictures import Pictures
 from medkin.data.cache.store import Store, read_rows
 from medkin.data.catalogue import read_catalogue
 from medkin.data.options import DataOptions
+from medkin.index.tombstones import were_removed
+from medkin.user import make_key
 
 CONFIG, PATTERN = "rdbsm_colour_texture.yaml", r"(p\d+)_"
 
@@ -119,3 +122,26 @@ def test_a_command_that_is_reading_an_erased_shard_stops_and_a_damaged_one_stays
     np.zeros(12, "u1").tofile(first.shard)
     forget(tmp_path, ["digest0"])
     assert Store(tmp_path, "images").find(keys) == [None] * 4
+
+
+def test_a_patient_stays_out_in_any_form_and_only_the_remover_can_tell_who(options, make_folder, tmp_path, monkeypatch):
+    root = options["data.root"]
+    shutil.copy(root / "a/p0001_0.png", root / "a/p0002_5.png")
+    folder = export(tmp_path / "index", config=CONFIG, options=options).folder
+    remove(folder, "p0001", id="b/p1000_0.png")
+    for name in ("a/p0001_1.png", "b/p1000_0.png"):
+        Image.open(root / name).rotate(90).save(root / name)
+    Image.open(root / "a/p0001_1.png").rotate(45).save(root / "a/p0001_9.png")
+    for arguments in ({"append": True}, {"config": CONFIG, "options": options | {"data.intensity": "minmax"}}):
+        ids = set(export(folder, **arguments).items["id"])
+        assert (len(ids), {"a/p0002_5.png", "b/p1000_1.png"} <= ids) == (14, True)
+    items, header = pd.DataFrame({"patient": ["P0001"], "known_patient": True, "pixels": ""}), Index.open(folder).header
+    assert were_removed(items, header).all()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "someone else"))
+    make_key()
+    assert not were_removed(items, header).any()
+
+
+def test_a_removed_vector_stays_out_when_it_is_computed_again(imported):
+    remove(imported(np.eye(3)).folder, id="v1")
+    assert imported(np.eye(3) + 0.001, append=True).items["id"].tolist() == ["v0", "v2"]

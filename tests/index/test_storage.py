@@ -31,12 +31,13 @@ def files_in(folder):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_any_run_of_changes_gives_what_a_dict_would(seed, imported, small_parts, tmp_path):
-    random, truth, earlier = np.random.default_rng(seed), {}, None
+    random, truth, earlier, removed = np.random.default_rng(seed), {}, None, []
     for step in range(14):
         if truth and step % 4 == 3:
             gone = random.choice(list(truth), min(len(truth), random.integers(1, 12)), replace=False).tolist()
             index = remove(tmp_path / "index", id=gone)
             truth = {name: row for name, row in truth.items() if name not in gone}
+            removed += gone
         else:
             names = [f"v{n}" for n in random.choice(60, random.integers(1, 14), replace=False)]
             for name in names:
@@ -44,6 +45,7 @@ def test_any_run_of_changes_gives_what_a_dict_would(seed, imported, small_parts,
                 truth[name] = int(random.integers(3)), truth[name][1] if keeps else random.random(5, "f4").tolist()
             ages, vectors = zip(*map(truth.get, names), strict=True)
             index = imported(np.array(vectors), {"id": names, "age": ages}, append=True)
+            truth = {name: row for name, row in truth.items() if name not in removed}
         expected = list(truth), [age for age, _ in truth.values()], [vector for _, vector in truth.values()]
         assert contents(index) == plain_contents(index.folder) == expected
         rows = random.integers(len(truth), size=9) if truth else []

@@ -135,3 +135,9 @@ def test_compare_scores_imported_vectors_as_it_does_the_model_that_made_them(ind
     columns = index.items[["id", "label", "patient", "split"]]
     alone = imported(index.embeddings.numpy(), columns, "alone", own | {"data.root": index.items["path"][0] + "/../.."})
     assert compare(alone.folder, tmp_path / "alone_report")["summary"]["map"].tolist() == pytest.approx(ours[:, 1])
+
+
+def test_a_vector_of_zeros_is_like_nothing_and_codes_stay_text(imported):
+    index = imported(np.array([[0, 0], [1, 0], [-1, 0]]), {"ICD-9": ["250.10", "250.1", "1E5"]})
+    assert index.search("v0")["similarity"].isna().all()
+    assert index.matching("icd9 = 250.10").mask.tolist() == [True, False, False]

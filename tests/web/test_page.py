@@ -140,6 +140,7 @@ def test_filters_and_the_own_patient(visit, pictures):
     assert len(ids(page)) == 2
     add_filter(page, "label", "in", "across, down")
     expect(page.get_by_text("No other item meets every filter")).to_be_visible()
+    expect(page.get_by_role("button", name="Clear the filters")).to_be_visible()
     page.click("#to-browse")
     expect(page.get_by_text("Nothing matches")).to_be_visible()
     press(page, "Remove the filter label")

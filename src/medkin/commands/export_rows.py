@@ -142,7 +142,7 @@ def embed_catalogue(into: Destination, restored: Restored, catalogue: Catalogue,
         if recipe.pools:
             changes = find_unit_changes(indexed, items, recipe.unit, bool(data.tables), old.tabled)
         else:
-            changes = find_changes(indexed, items, model.task, root, bool(data.tables), old.tabled)
+            changes = find_changes(indexed, items, model.task, root, bool(data.tables), old.tabled, not data.classes)
     edit = Edit(corrected=changes.corrected, dropped=changes.dropped)
     if len(changes.new):
         contents = unit_contents(changes.new, recipe.unit) if recipe.pools else None

@@ -12,7 +12,7 @@ from medkin.errors import UserError
 from medkin.index.changes import pictures_in
 from medkin.index.files import read_header, settle, staging, undisturbed
 from medkin.index.index import Index, Texts, as_tuple
-from medkin.index.removal import caches_to_clear, erase_from, plan_removal, rows_to_remove
+from medkin.index.removal import caches_to_clear, erase_from, plan_removal
 from medkin.index.writing import Edit, write_index
 
 
@@ -31,7 +31,7 @@ def remove(
             settle(folder)
         with staging(folder) as stage:
             opened = replace(Index.open(folder, plugins), device=CPU)
-            removal, table = plan_removal(opened, rows_to_remove(opened, patients, ids)), opened.table
+            removal, table = plan_removal(opened, patients, ids), opened.table
             rows, caches = removal.rows, caches_to_clear(opened.header, cache_dir)
             del opened  # Its embeddings must not stay mapped while they are replaced.
             # The caches go first, as only the index's rows can find their entries again after a kill.
@@ -42,8 +42,7 @@ def remove(
             forget_thumbnails(cache, pictures_in(rows)["pixels"].tolist())
 
     left = Index.open(folder, plugins)
-    unit, people = left.header.get("unit", "item"), rows["patient"].nunique()
-    say(f"Removed {len(rows):,} {unit}s of {people:,} patients. {index} holds {len(left):,}.", *removal.notes)
+    say(f"Rows removed: {len(rows):,} ({listing(rows['id'], 3)}). {index} holds {len(left):,}.", *removal.notes)
     say(f"Their pixels, features and thumbnails are erased from {listing(caches, 10)}. Later appends leave them out.")
     say("The images and tables themselves, any run's folder and any copy of the index are as they were.")
     return left

@@ -11,7 +11,7 @@ from medkin.console import say
 from medkin.data.record import Record, options_of, read_record, shareable
 from medkin.errors import UserError
 from medkin.index.files import MODEL, is_index, read_header
-from medkin.index.origin import index_record
+from medkin.index.origin import record_for_other_data
 from medkin.index.stored import read_items
 from medkin.inference.predictor import Predictor
 from medkin.model.checkpoint import Checkpoint, read_checkpoint
@@ -140,7 +140,7 @@ def restore(
     checkpoint = read_checkpoint(path, plugins, Predictor)
     record = read_record(checkpoint, path)
     if record.run_items is None and path.name == MODEL and is_index(path.parent):
-        record = index_record(header := read_header(path.parent), read_items(path.parent, header), checkpoint)
+        record = record_for_other_data(header := read_header(path.parent), read_items(path.parent, header), checkpoint)
     return with_options(checkpoint, record, config, options, ckpt_path, resuming)
 
 

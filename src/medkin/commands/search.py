@@ -88,7 +88,8 @@ def search(
         raise UserError("`search` needs a --query or, with no --table or --box, the id of an indexed item as --like.")
     table_file, sheet_file = output_if(output, "hits", [*paths, table]), output_if(sheet, "sheet of hits", paths)
     opened, read = Index.open(index, plugins), None
-    say(devices_line(opened.device), *opened.matching(where).notes)
+    opened.matching(where)  # A bad condition is refused before any picture is read.
+    say(devices_line(opened.device))
     if ids := indexed_ids(opened, paths, bool(table or box)):
         queries = opened.indexed(ids)
     elif paths:

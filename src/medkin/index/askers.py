@@ -6,10 +6,20 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from medkin.index.related import with_member
 from medkin.index.stored import StoredIndex
+from medkin.index.table import ItemTable
 
 # An embedding made again, in another batch or on another device, is this close to the stored one, for its length.
 SAME_EMBEDDING = 1e-4
+
+
+def patients_by_picture(table: ItemTable, pixels: np.ndarray) -> dict[str, str]:
+    """The patient of the first row that has each of these pictures or, as a case or patient, pools it."""
+    if "members" in table.names:
+        rows = table.take(np.flatnonzero(with_member(table, "pixels", pd.Series(pixels)))[::-1], ["members", "patient"])
+        return {member["pixels"]: patient for members, patient in rows.to_numpy() for member in members}
+    return dict(table.take(table.find("pixels", pixels)[::-1], ["pixels", "patient"]).to_numpy().tolist())
 
 
 @dataclass
@@ -48,10 +58,7 @@ class Askers:
         if "row" in items:
             indexed = patients.copy()
         elif pd.notna(pixels).any():
-            copies = index.table.take(index.table.find("pixels", pixels)[::-1], ["pixels", "patient"])
-            indexed = np.array(
-                list(map(dict(zip(copies["pixels"], copies["patient"], strict=True)).get, pixels)), object
-            )
+            indexed = np.array(list(map(patients_by_picture(index.table, pixels).get, pixels)), object)
         patients = np.where(known | pd.isna(indexed), patients, indexed)
         who = names, pixels, patients, indexed, known | pd.notna(indexed)
         novelty, count = column("novelty").astype(float), len(items)
@@ -77,3 +84,9 @@ class Askers:
         """For each row, whether it has the patient or the picture of any of these queries."""
         patients = [*self.patients[places][self.identified[places]], *self.indexed_patients[places]]
         return index.table.has("patient", patients) | index.table.has("pixels", self.pixels[places])
+
+    def strangers(self, index: StoredIndex) -> list[str]:
+        """The queries that are not indexed, and name no patient who is."""
+        rows = index.table.has("patient", self.patients[self.identified & ~self.are_indexed])
+        present = np.isin(self.patients, index.table.column("patient").filter(rows).unique().to_pylist())
+        return list(dict.fromkeys(self.names[~(self.are_indexed | (self.identified & present))]))

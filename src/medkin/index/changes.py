@@ -46,12 +46,25 @@ def with_earlier_cells(items: pd.DataFrame, before: pd.DataFrame, described: np.
     return items.assign(**cells)
 
 
+def under_indexed_names(items: pd.DataFrame, before: pd.DataFrame) -> pd.DataFrame:
+    """Each file of which any item has a row `before` keeps its name. Its slices have their present numbers."""
+    first = before.groupby(items["source"])[["case", "patient", "known_patient"]].first()
+    old = first.reindex(items["source"]).set_axis(items.index)
+    cases = old["case"].fillna(items["case"].astype("string"))
+    ids = cases.mask(items["slice"].notna(), cases + "/" + items["slice"].astype("string"))
+    # A volume's new slices are its patient's too.
+    joins = old["case"].notna() & ~items.index.isin(before.index) & ~items["known_patient"]
+    patients = {name: items[name].mask(joins, old[name]).astype(items[name].dtype) for name in old.columns[1:]}
+    return items.assign(id=ids, case=cases, **patients)
+
+
 def find_changes(
-    indexed: pd.DataFrame, items: pd.DataFrame, task: Task, root: Path, tabled: bool, was_tabled: bool
+    indexed: pd.DataFrame, items: pd.DataFrame, task: Task, root: Path, tabled: bool, was_tabled: bool, whole: bool
 ) -> Changes:
     """`indexed` has at least the related rows, under their numbers.
 
     `tabled` and `was_tabled` tell whether tables describe these items, and whether any described the index's.
+    `whole` tells whether the items are all of their files' slices.
     """
     items = items.reset_index(drop=True)
     named = items["patient"].where(items["known_patient"])
@@ -66,8 +79,8 @@ def find_changes(
     pair_off(items, gone.loc[[not is_there(path) for path in gone["path"]]], ["pixels"], match)
 
     known, before = match >= 0, indexed.reindex(match).set_axis(items.index)
-    same_root = ~stayed | same(items["id"], before["id"])
-    items = items.assign(**{name: items[name].mask(stayed, before[name]) for name in ("id", "case")})
+    same_root = ~stayed | same(items["case"], before["case"])
+    items = under_indexed_names(items, before[stayed])
     # A copy of the data elsewhere leaves the index pointing at the original, for as long as that is there.
     elsewhere = stayed & ~same(items["path"], before["path"])
     elsewhere[elsewhere] = [is_there(path) for path in before["path"][elsewhere]]
@@ -95,17 +108,17 @@ def find_changes(
 
     # A mask or a column that the model reads may have changed, though the picture has not.
     kept = known & same(items["inputs"], before["inputs"])
-    columns = ["id", "case", "path", "label", "value", "patient", "known_patient", "split", "sketch", "frame"]
+    columns = ["id", "case", "path", "label", "value", "patient", "known_patient", "split", "sketch", "frame", "slice"]
     corrected = corrected_rows(indexed, match[kept], items[kept], columns)
     rows = pd.concat([indexed.drop(corrected.index), corrected]).sort_index()
     stale = np.isin(rows.index, match[known & ~kept]) | among(rows["id"], items["id"][~kept])
     # A moved file may have taken the name of a row whose own picture has gone.
     stale |= among(rows["id"], items["id"][kept]) & ~np.isin(rows.index, match[kept])
     # A volume that has changed may have fewer slices than it had.
-    changed = items[~kept]
-    stale |= among(rows["case"], changed["case"]) & among(rows["path"], changed["path"]) & ~np.isin(rows.index, match)
+    read = items if whole else items[~kept]
+    stale |= among(rows["case"], read["case"]) & among(rows["path"], read["path"]) & ~np.isin(rows.index, match)
     stale |= np.isin(rows.index, reencoded(rows, items[~known], root))
-    return Changes(corrected.drop(rows.index[stale], errors="ignore"), rows["id"][stale], changed)
+    return Changes(corrected.drop(rows.index[stale], errors="ignore"), rows["id"][stale], items[~kept])
 
 
 def reencoded(indexed: pd.DataFrame, new: pd.DataFrame, root: Path) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Ranking an index's rows for some queries, under filters and marks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Integral
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from medkin.console import listing
 from medkin.errors import UserError, nearest
 from medkin.index.askers import Askers
 from medkin.index.columns import WEIGHT
@@ -63,7 +65,7 @@ class Request:
         return self.allowed is None and not (len(self.marked) or self.other_patients or self.expand)
 
 
-def find_hits(index: StoredIndex, queries: Outputs, request: Request) -> pd.DataFrame:
+def find_hits(index: StoredIndex, queries: Outputs, request: Request, tell: Callable[[str], object]) -> pd.DataFrame:
     if not len(index):
         raise UserError(f"{index.folder} holds no item. Add some with `export --append true`.")
     ranking, askers = request.ranking, Askers.of(index, queries.items)
@@ -77,6 +79,11 @@ def find_hits(index: StoredIndex, queries: Outputs, request: Request) -> pd.Data
         novel = is_novel(index, askers.novelty, rows[:, :NEIGHBOURS]) & ~askers.are_indexed
         askers.far = novel | (is_far(scores[:, 0], index.reference(ranking)) & ~askers.are_indexed)
         askers.discount[novel] = askers.novelty[novel]
+    if request.other_patients and (strangers := askers.strangers(index)):
+        tell(
+            f"Nobody is left out for {listing(strangers, 3)}, whose patient is unknown, or has no item under that name."
+        )
+    original = asked
     if not plain:
         owners = pd.factorize(askers.patients)[0]
         apart = owners if request.other_patients else np.zeros_like(owners)
@@ -89,9 +96,9 @@ def find_hits(index: StoredIndex, queries: Outputs, request: Request) -> pd.Data
         scores, rows = on_host(among_allowed(index, asked, askers, apart, request))
     scores, rows = scores[:, : request.k], rows[:, : request.k]
     own = ranking.own_scores(asked.embeddings).cpu().numpy()[:, None]
-    if not len(request.marked):
+    if not (len(request.marked) or request.expand):
         return hit_table(index, ranking, askers, rows, scores, scores, own)
-    return hit_table(index, ranking, askers, rows, scores, *closest_wanted(index, asked, rows, request))
+    return hit_table(index, ranking, askers, rows, scores, *closest_wanted(index, original, rows, request))
 
 
 def on_host(hits: Hits) -> tuple[np.ndarray, np.ndarray]:

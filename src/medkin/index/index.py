@@ -57,7 +57,7 @@ class Index(StoredIndex):
             box: One file's region: x, y, width and height in its own pixels.
             other_patients: Leave out the query's own patient, and its copies.
         """
-        say(*self.matching(where).notes)
+        self.matching(where)  # A bad condition is refused before any picture is read.
         queries = None if x is None else self.queries(x, table, box)
         return self.hits(queries, k, like, unlike, where, other_patients, by, measure, expand)
 
@@ -73,7 +73,6 @@ class Index(StoredIndex):
         other_patients: bool = False,
     ) -> pd.DataFrame:
         """As `search`, for embeddings (Q, D), or for one (D,)."""
-        say(*self.matching(where).notes)
         queries = asking.of_vectors(self, vectors)
         return self.hits(queries, k, like, unlike, where, other_patients, "item", measure, expand)
 
@@ -106,15 +105,18 @@ class Index(StoredIndex):
         by: str = "item",
         measure: str | None = None,
         expand: int = 0,
+        tell: Callable[[str], object] = say,
     ) -> pd.DataFrame:
-        """The search itself, for `queries` that are already embedded."""
+        """The search itself, for `queries` that are already embedded. `tell` gets each note for the user."""
         liked = asking.rows_named(self, as_tuple(like), "--like")
         unliked = asking.rows_named(self, as_tuple(unlike), "--unlike")
-        allowed = self.matching(where).mask if as_tuple(where) else None
+        allowed, notes = self.matching(where) if as_tuple(where) else (None, [])
         if queries is None and not len(liked):
             raise UserError("There is nothing to search for. Give --query, or the id of an indexed item as --like.")
         request = Request(k, self.ranking(measure), liked, unliked, allowed, other_patients, by, expand)
-        return find_hits(self, asking.of_rows(self, liked[:1]) if queries is None else queries, request)
+        for note in notes:
+            tell(note)
+        return find_hits(self, asking.of_rows(self, liked[:1]) if queries is None else queries, request, tell)
 
     def outputs(self) -> Outputs:
         """The stored embeddings and predictions, for scoring."""

@@ -19,13 +19,13 @@ from medkin.user import cache_folder, if_own, sign
 
 def signed_origin(record: Record, options: DataOptions, before: dict[str, Any]) -> dict[str, Any]:
     """`before` is the header of the index that is there, whose caches may still hold its items."""
-    caches = sorted({str(cache_folder(options.cache_dir)), *map(str, caches_of(before))})
+    caches = list(dict.fromkeys(map(str, [cache_folder(options.cache_dir), *caches_of(before)])))
     checkpoint = str(record.checkpoint) if record.checkpoint else None
     return sign({"paths": paths_in(options), "checkpoint": checkpoint, "caches": caches})
 
 
 def caches_of(header: dict[str, Any]) -> list[Path]:
-    """Those that this user's exports have filled."""
+    """Those that this user's exports have filled, the latest first."""
     return [Path(cache) for cache in (if_own(header.get("origin")) or {}).get("caches", [])]
 
 
@@ -45,9 +45,12 @@ def index_record(header: dict[str, Any], table: ItemTable, checkpoint: Checkpoin
     if not header.get("holds_run"):
         return Record(None, paths)
     items = table.take(np.flatnonzero(table.column("split").is_valid()), [*TEXT_COLUMNS, "value", "known_patient"])
-    rows = RunItems.of(items, tabled=header.get("tabled", False)).rows
-    # What has been removed may come back in another form, and the index can then no longer tell that the model saw it.
-    return Record(
-        RunItems(pd.concat([rows, RunItems.unknown().rows], ignore_index=True) if header.get("removed_seen") else rows),
-        paths,
-    )
+    return Record(RunItems.of(items, tabled=header.get("tabled", False)), paths)
+
+
+def record_for_other_data(header: dict[str, Any], table: ItemTable, checkpoint: Checkpoint) -> Record:
+    """Outside the index nothing keeps removed items away, and its rows no longer tell that the model saw them."""
+    record = index_record(header, table, checkpoint)
+    if record.run_items and record.checkpoint is None and header.get("removed_seen"):
+        record.run_items = RunItems(pd.concat([record.run_items.rows, RunItems.unknown().rows], ignore_index=True))
+    return record

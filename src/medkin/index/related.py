@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from medkin.data.paths import path_text
-from medkin.data.tables.carried import typed
+from medkin.data.tables.carried import holds_codes, typed
 from medkin.data.tables.cells import MISSING
 from medkin.data.tables.table import normalise_header
 from medkin.index.columns import CARRIED, RENAMED, carried, in_memory, stored_name
@@ -48,7 +48,7 @@ def with_carried(items: pd.DataFrame, cells: pd.DataFrame, table: ItemTable | No
         name = known.get(normalise_header(name := stored_name(str(header))), name)
         if name not in held:
             if not (name.startswith(RENAMED) and repeats(texts, items.get(str(header).casefold()))):
-                columns[CARRIED + name] = typed(texts)
+                columns[CARRIED + name] = texts if holds_codes(name) else typed(texts)
         elif dtypes[name] == "string":
             columns[CARRIED + name] = texts
         else:

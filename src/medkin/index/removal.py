@@ -21,11 +21,12 @@ from medkin.index.origin import caches_of
 from medkin.index.queries import rows_named
 from medkin.index.related import spelled_alike, with_member
 from medkin.index.stored import StoredIndex
+from medkin.index.tombstones import marks_of
 from medkin.inference.infer import in_chunks
 from medkin.model.checkpoint import Checkpoint
 from medkin.model.vote import NeighbourVote
 from medkin.retrieval import top_k
-from medkin.user import cache_folder, digest, if_own, sign
+from medkin.user import cache_folder, if_own, sign
 
 # The vote's copy of an item's embedding is this close to the index's, for its length.
 SAME_VOTER = 1e-3
@@ -51,7 +52,8 @@ def rows_to_remove(index: StoredIndex, patients: Sequence[str], ids: Sequence[st
     return np.union1d(np.flatnonzero(chosen), rows_named(index, ids, "--id"))
 
 
-def plan_removal(index: StoredIndex, numbers: np.ndarray) -> Removal:
+def plan_removal(index: StoredIndex, patients: Sequence[str], ids: Sequence[str]) -> Removal:
+    numbers = rows_to_remove(index, patients, ids)
     table, rows, header, notes = index.table, index.table.take(numbers), dict(index.header), []
     pictures = pictures_in(rows)
     copies = (
@@ -61,10 +63,7 @@ def plan_removal(index: StoredIndex, numbers: np.ndarray) -> Removal:
     staying = table.take(np.flatnonzero(copies))
     if len(staying):
         notes.append(f"The same pictures are still indexed under other names: {listing(staying['id'], 5)}.")
-    # A blank picture's digest is that of its name.
-    names = [*rows["id"], *rows.get("key_item", [])]
-    forgotten = set(pictures["pixels"]) - set(pictures_in(staying)["pixels"]) - {digest(name)[:24] for name in names}
-    header["removed"] = sorted({*header.get("removed", []), *forgotten})
+    header["removed"] = sorted({*header.get("removed", []), *marks_of(rows, staying, table, patients)})
     header["removed_seen"] = bool(header.get("removed_seen") or rows["split"].isin(SEEN).any())
     header["origin"] = origin_without(header, [*rows["patient"].unique(), *rows["case"].unique()])
     first_model = index.checkpoint.fingerprint() if index.has_model else None

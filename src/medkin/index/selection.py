@@ -94,6 +94,8 @@ def texts_meeting(cells: pa.Array, condition: Condition, notes: list[str]) -> np
     found |= np.asarray(pc.is_in(plain, values))
     if not found.any():
         others = f" It has {listing(cells[:6].to_pylist(), 6)}{' and others' if len(cells) > 6 else ''}."
+        if any("," in value for value in condition.values):
+            others += f" For any of several, write '{condition.column} in A, B'."
         notes.append(f"No item has {condition.column} {listing(condition.values)}.{others if len(cells) else ''}")
     return found if sign == "=" else ~found & ~blank
 

@@ -18,13 +18,14 @@ from medkin.errors import UserError
 from medkin.index import files
 from medkin.index.embeddings import mapped
 from medkin.index.files import EMBEDDINGS, FORMAT, ITEMS, MODEL, PATCH, PENDING, current, damaged, undisturbed
+from medkin.index.origin import caches_of
 from medkin.index.percentiles import Reference, neighbour_scores, unrelated_score
 from medkin.index.table import ItemTable
 from medkin.inference.predictor import Predictor
 from medkin.model.checkpoint import Checkpoint, read_checkpoint
 from medkin.retrieval import Embedded, Ranking
 from medkin.tasks import Task
-from medkin.user import cache_folder, if_own
+from medkin.user import cache_folder
 
 CHECKED_ROWS = 64
 
@@ -112,8 +113,7 @@ class StoredIndex:
     @property
     def cache(self) -> Path:
         """The cache of the user's own last export, or else their usual one."""
-        paths = (if_own(self.header.get("origin")) or {}).get("paths") or {}
-        return cache_folder(paths.get("cache_dir"))
+        return next(filter(Path.is_dir, caches_of(self.header)), None) or cache_folder(None)
 
     @property
     def task(self) -> Task:

@@ -36,14 +36,15 @@ def find_unit_changes(indexed: pd.DataFrame, items: pd.DataFrame, unit: str, tab
         if absent := [member["path"] for member in then if present.isdisjoint(member.values())]:
             raise UserError(
                 f"The index pools {listing(dict.fromkeys(absent), 3)} into the {unit} {name}, and this data lacks "
-                f"that. Give all of the {unit}'s files, or another id if it is another {unit}."
+                f"that. Give all of the {unit}'s files, or another id if it is another {unit}. To move files between "
+                f"{unit}s, export again without --append."
             )
     others = pictures_in(indexed.drop(places[known]))
     moved = items[unit][among(items["path"], others["path"])]
     if (renamed := among(units["id"], moved) | (~known & among(units["inputs"], indexed["inputs"]))).any():
         raise UserError(
             f"The index has pictures of {listing(units['id'][renamed], 3)} under another id. Give the "
-            "--data.root and --data.table that it was made from, or export it again with --overwrite true."
+            "--data.root and --data.table that it was made from or, to correct ids, export it again without --append."
         )
 
     # Folders never overrule a table, and nothing that the model has seen becomes a test item.

@@ -58,10 +58,11 @@ def _fresh(rows: Tensor) -> Tensor:
 
 
 def own_scores(vectors: Tensor, measure: Measure) -> Tensor:
-    """(Q,): each vector's score with itself."""
+    """(Q,): each vector's score with itself. NaN for zeros, under a measure that divides by their size."""
     x = prepared(vectors, measure)
     size = SIZES[measure.size](x)
-    return measure.formula(TOTALS[measure.total](x, x), size, size, size, x.shape[1])
+    own = measure.formula(TOTALS[measure.total](x, x), size, size, size, x.shape[1])
+    return own if measure.size == Size.UNUSED else own.masked_fill(size == 0, torch.nan)
 
 
 def scores(queries: Tensor, gallery: Tensor, measure: Measure, fuse: bool = False) -> Tensor:

@@ -1,6 +1,7 @@
 """Queries and their hits. The browser holds an upload's embeddings, and sends one back with each search."""
 
 import base64
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
@@ -116,7 +117,7 @@ def region_query(archive: Archive, id: str, shares: Shares) -> dict[str, Any]:
     return own | {name: stored[name] for name in ("id", "patient", "known_patient", "pixels")}
 
 
-def find_hits(archive: Archive, search: Search) -> pd.DataFrame:
+def find_hits(archive: Archive, search: Search, tell: Callable[[str], object] = lambda _: None) -> pd.DataFrame:
     """The page shows the query beside its hits, so an item is not among its own."""
     index = archive.index
     if search.id is not None:
@@ -130,7 +131,7 @@ def find_hits(archive: Archive, search: Search) -> pd.DataFrame:
     like, unlike = (still_there(archive, ids) for ids in (search.like, search.unlike))
     depth = search.k + 1
     while True:
-        found = index.hits(queries, depth, like, unlike, search.where, search.other_patients)
+        found = index.hits(queries, depth, like, unlike, search.where, search.other_patients, tell=tell)
         hits = found if search.id is None else found[found["id"] != search.id]
         hits = (hits.drop_duplicates("patient") if search.each_patient_once else hits).head(search.k)
         if len(hits) == search.k or len(found) < depth or depth > DEEPEST:
@@ -143,9 +144,9 @@ def still_there(archive: Archive, ids: list[str]) -> list[str]:
 
 
 def answer(archive: Archive, search: Search) -> dict[str, Any]:
-    hits = find_hits(archive, search)
+    notes: list[str] = []
+    hits = find_hits(archive, search, notes.append)
     scores = as_records(hits[["rank", "similarity", "standing", "is_query", "same_patient"]])
-    notes = list(archive.index.matching(search.where).notes) if search.where else []
     marked = [*{*search.like, *search.unlike}]
     if gone := len(marked) - len(still_there(archive, marked)):
         notes.append(f"Marked items that are no longer in the index, and play no part: {gone}.")
@@ -153,7 +154,7 @@ def answer(archive: Archive, search: Search) -> dict[str, Any]:
         "hits": [item | own for item, own in zip(archive.items(hits["row"].to_numpy()), scores, strict=True)],
         "far": bool(hits["far"].any()),
         "more": len(hits) == search.k < MOST_HITS,
-        "notes": notes,
+        "notes": list(dict.fromkeys(notes)),
     }
 
 

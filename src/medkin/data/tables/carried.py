@@ -7,7 +7,7 @@ import pandas as pd
 
 from medkin.data.tables.cells import BadCell, read_number
 from medkin.data.tables.column import Address, Joined
-from medkin.data.tables.table import Table, normalise_header
+from medkin.data.tables.table import Table, header_words, normalise_header
 from medkin.tasks.multilabel import BAR
 
 # A longer run of digits is an identifier, which a float would round.
@@ -34,7 +34,7 @@ def carried_cells(tables: Sequence[Joined], items: pd.DataFrame, unit: str) -> p
     headers: dict[str, str] = {}
     for joined in tables:
         for position, (header, cells) in enumerate(zip(joined.table.headers, joined.table.columns, strict=True)):
-            if not header:
+            if not header or (position == joined.key and normalise_header(header) == "path"):  # The index has its own.
                 continue
             own, distinct = found[headers.setdefault(normalise_header(header), header)], list(set(cells))
             plain = dict(zip(distinct, plain_numbers(distinct, joined.table) or distinct, strict=True))
@@ -54,6 +54,11 @@ def carried_cells(tables: Sequence[Joined], items: pd.DataFrame, unit: str) -> p
         texts = {owner: BAR.join(cells) or None for owner, cells in pooled.items()}
         columns[header] = pd.Series([texts[owner] for owner in owners], items.index, "string")
     return pd.DataFrame(columns, items.index)
+
+
+def holds_codes(header: str) -> bool:
+    """The diagnoses 250.1 and 250.10 differ."""
+    return not {"icd", "code", "codes", "dx", "snomed"}.isdisjoint(header_words(header))
 
 
 def typed(cells: pd.Series) -> pd.Series:

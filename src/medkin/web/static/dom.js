@@ -17,7 +17,7 @@ export function h(tag, attributes = {}, ...children) {
 /** Replaces its children. The focus returns to the one with the same `data-key`, if there is one. */
 export function fill(element, ...children) {
   const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
-  element.replaceChildren(...children.flat(2).filter(Boolean));
+  element.replaceChildren(...children.flat(Infinity).filter(Boolean));
   if (key) [...element.querySelectorAll("[data-key]")].find((one) => one.dataset.key === key)?.focus();
   return element;
 }
