@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from medkin.data.units import members_of
 from medkin.index.related import with_member
 from medkin.index.stored import StoredIndex
 from medkin.index.table import ItemTable
@@ -67,6 +68,10 @@ class Askers:
     @property
     def are_indexed(self) -> np.ndarray:
         return pd.notna(self.indexed_patients)
+
+    def by_patient(self) -> list[np.ndarray]:
+        """The places of each patient's queries."""
+        return members_of(pd.DataFrame({"patient": self.patients}), "patient")
 
     def take(self, places: np.ndarray) -> Askers:
         return Askers(*(values[places] for values in vars(self).values()))

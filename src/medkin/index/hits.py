@@ -27,6 +27,9 @@ from medkin.retrieval.hits import Hits, no_hits
 MOST_MARKS = 1000
 # The model may find a whole kind of picture novel that was appended later. A far query is more so than its hits are.
 NOVELTY_MARGIN = 1.3
+BARRED = 1
+
+Found = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -61,20 +64,18 @@ class Request:
         return np.concatenate([self.liked, self.unliked])
 
     @property
-    def is_plain(self) -> bool:
-        return self.allowed is None and not (len(self.marked) or self.other_patients or self.expand)
+    def only_filters(self) -> bool:
+        return self.by == "item" and not (len(self.marked) or self.other_patients or self.expand)
 
 
 def find_hits(index: StoredIndex, queries: Outputs, request: Request, tell: Callable[[str], object]) -> pd.DataFrame:
     if not len(index):
         raise UserError(f"{index.folder} holds no item. Add some with `export --append true`.")
-    ranking, askers = request.ranking, Askers.of(index, queries.items)
+    ranking, askers, found = request.ranking, Askers.of(index, queries.items), None
     groups = queries.predictions.argmax(1) if ranking.group_first and queries.predictions is not None else None
     asked = Embedded(queries.embeddings, groups=groups).to(index.device)
-    plain = request.is_plain and request.by == "item"
-    # Whether a query is like anything indexed does not depend on the filters.
-    if plain or not askers.are_indexed.all():
-        scores, rows = on_host(ranking.top_k(asked, index.gallery, max(NEIGHBOURS, request.k if plain else 0)))
+    if not askers.are_indexed.all():
+        (scores, rows), found = with_and_without_filters(index, asked, request)
         askers.recognise(index, queries.embeddings, rows[:, 0])
         novel = is_novel(index, askers.novelty, rows[:, :NEIGHBOURS]) & ~askers.are_indexed
         askers.far = novel | (is_far(scores[:, 0], index.reference(ranking)) & ~askers.are_indexed)
@@ -83,25 +84,39 @@ def find_hits(index: StoredIndex, queries: Outputs, request: Request, tell: Call
         tell(
             f"Nobody is left out for {listing(strangers, 3)}, whose patient is unknown, or has no item under that name."
         )
-    original = asked
-    if not plain:
-        owners = pd.factorize(askers.patients)[0]
-        apart = owners if request.other_patients else np.zeros_like(owners)
-        if request.expand:
-            asked = expanded(
-                index, asked, among_allowed(index, asked, askers, apart, replace(request, k=request.expand))
-            )
-        if request.by == "patient":
-            return patients_table(index, queries, asked, askers, request)
-        scores, rows = on_host(among_allowed(index, asked, askers, apart, request))
-    scores, rows = scores[:, : request.k], rows[:, : request.k]
+    probes = asked
+    if request.expand:
+        probes = expanded(index, asked, among_allowed(index, asked, askers, replace(request, k=request.expand)))
+    if request.by == "patient":
+        return patients_table(index, queries, probes, askers, request)
+    scores, rows = (side[:, : request.k] for side in found or on_host(among_allowed(index, probes, askers, request)))
+    if len(request.marked) or request.expand:
+        return hit_table(index, ranking, askers, rows, scores, *closest_wanted(index, asked, rows, request))
     own = ranking.own_scores(asked.embeddings).cpu().numpy()[:, None]
-    if not (len(request.marked) or request.expand):
-        return hit_table(index, ranking, askers, rows, scores, scores, own)
-    return hit_table(index, ranking, askers, rows, scores, *closest_wanted(index, original, rows, request))
+    return hit_table(index, ranking, askers, rows, scores, scores, own)
 
 
-def on_host(hits: Hits) -> tuple[np.ndarray, np.ndarray]:
+def with_and_without_filters(index: StoredIndex, asked: Embedded, request: Request) -> tuple[Found, Found | None]:
+    """The nearest of all rows, which tell who a query is and whether it is far, and the hits if one pass gives them."""
+    depth = max(NEIGHBOURS, request.k if request.only_filters else 0)
+    if request.allowed is None or not request.only_filters:
+        found = on_host(request.ranking.top_k(asked, index.gallery, depth))
+        return found, found if request.only_filters else None
+    count = len(asked.embeddings)
+    places = torch.arange(2 * count, device=index.device)
+    twice = asked.take(places % count)._replace(patients=BARRED + (places < count))
+    scores, rows = on_host(request.ranking.top_k(twice, without(index, ~request.allowed), depth))
+    return (scores[:count], rows[:count]), (scores[count:], rows[count:])
+
+
+def without(index: StoredIndex, barred: np.ndarray) -> Embedded:
+    """A ranking passes over the query's own patient as it reads the rows, so the barred ones become one patient's."""
+    if not barred.any():
+        return index.gallery
+    return index.gallery._replace(patients=torch.from_numpy(barred.astype(np.int64)).to(index.device))
+
+
+def on_host(hits: Hits) -> Found:
     return hits[0].cpu().numpy(), hits[1].cpu().numpy()
 
 
@@ -121,17 +136,16 @@ def barred_rows(index: StoredIndex, askers: Askers, places: np.ndarray, request:
     return barred | askers.own_rows(index, places) if request.other_patients else barred
 
 
-def among_allowed(index: StoredIndex, asked: Embedded, askers: Askers, apart: np.ndarray, request: Request) -> Hits:
-    """Each query's best rows. The queries that have one number in `apart` are barred from the same rows."""
+def among_allowed(index: StoredIndex, asked: Embedded, askers: Askers, request: Request) -> Hits:
+    """Each query's best rows."""
     ranking, k, device = request.ranking, min(request.k, len(index)), index.device
     liked, unliked = (index.embeddings[marks].to(device) for marks in (request.liked, request.unliked))
     scores, rows = no_hits(asked.embeddings, k)
-    for places in pd.Series(apart).groupby(apart).indices.values():
-        # A ranking passes over the query's own patient as it reads the rows, so the barred ones become that patient.
-        barred = torch.from_numpy(barred_rows(index, askers, places, request)).to(device, torch.int64)
-        gallery, members = index.gallery._replace(patients=barred), torch.from_numpy(places).to(device)
+    for places in askers.by_patient() if request.other_patients else [np.arange(len(scores))]:
+        gallery = without(index, barred_rows(index, askers, places, request))
+        members = torch.from_numpy(places).to(device)
         for some in members.split(1 if len(request.marked) else len(members)):
-            queries = asked.take(some)._replace(patients=torch.ones_like(some))
+            queries = asked.take(some)._replace(patients=torch.full_like(some, BARRED))
             others = liked[(liked != queries.embeddings[0]).any(1)]
             if len(others) or len(unliked):
                 scores[some], rows[some] = refined_top_k(ranking, queries, others, unliked, gallery, k)
@@ -164,7 +178,7 @@ def patients_table(
     ranking, device, gallery = request.ranking, index.device, index.by_patient()
     asking = torch.tensor(queries.items.reindex(columns=["weight"])["weight"].fillna(1).to_numpy(np.float32))
     weights = weights_of(index).to(device)
-    members = list(pd.Series(askers.patients).groupby(askers.patients, sort=False).indices.values())
+    members = askers.by_patient()
     k = min(request.k, len(index))
     scores, rows = np.full((len(members), k), -np.inf), np.full((len(members), k), -1)
     for n, places in enumerate(members):
