@@ -6,7 +6,6 @@ from numbers import Integral
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -14,10 +13,9 @@ from medkin.console import listing
 from medkin.errors import UserError, nearest
 from medkin.index.askers import Askers
 from medkin.index.columns import WEIGHT
-from medkin.index.percentiles import NEIGHBOURS, is_far, percentile_ranks, similarities
-from medkin.index.queries import shown_columns
+from medkin.index.hit_table import hit_table
+from medkin.index.percentiles import NEIGHBOURS, is_far
 from medkin.index.stored import StoredIndex
-from medkin.index.table import TEXT, as_frame
 from medkin.inference.outputs import Outputs
 from medkin.retrieval import Embedded, Ranking
 from medkin.retrieval.by_patient import top_patients
@@ -200,42 +198,3 @@ def weights_of(index: StoredIndex) -> Tensor:
     if WEIGHT not in index.table.names:
         return torch.ones(len(index))
     return torch.tensor(index.table.column(WEIGHT).fill_null(1).to_numpy(), dtype=torch.float32)
-
-
-def hit_table(
-    index: StoredIndex,
-    ranking: Ranking,
-    askers: Askers,
-    rows: np.ndarray,
-    scores: np.ndarray,
-    plain: np.ndarray,
-    own: np.ndarray,
-) -> pd.DataFrame:
-    """`rows`, `scores` and `plain`, the scores without marks, are (Q, k). `own` are those of a perfect match."""
-    which, place = hit = np.nonzero(rows >= 0)
-    asked, found, reference = (
-        askers.take(which),
-        index.table.gather(rows[hit], shown_columns(index)),
-        index.reference(ranking),
-    )
-    pixels, patients = (np.array(found[name].to_pylist(), object) for name in ("pixels", "patient"))
-    columns = {
-        "query": pa.array(asked.names, TEXT),
-        "rank": place + 1,
-        "id": found["id"],
-        "label": found["label"],
-        "score": scores[hit],
-        "similarity": similarities(plain, own, reference)[hit] / asked.discount,
-        "standing": percentile_ranks(plain[hit], reference),
-        "patient": found["patient"],
-        "is_query": asked.pixels == pixels,
-        "same_patient": asked.identified & ((asked.patients == patients) | (asked.indexed_patients == patients)),
-        "far": asked.far,
-        **{name: found[name] for name in ("predicted", "path", "slice")},
-        "row": rows[hit],
-    }
-    if "key_item" in index.table.names:
-        columns |= {"key_item": found["key_item"], "query_key_item": pa.array(asked.key_items, TEXT)}
-    table = as_frame(pa.table(columns | {name: found[name] for name in index.columns}))
-    table["rank"], table["row"] = place + 1, rows[hit]  # These have no gaps, and so are plain integers.
-    return table
