@@ -2,7 +2,7 @@
 
 python benchmarks/archive.py FOLDER TABLE
 
-TABLE is a CSV of `path`, `label` and perhaps `patient`. It only scores the hits, which leave out the query's own patient.
+TABLE is a CSV of `path`, `label` and perhaps `patient`. It only scores the hits, less the query's own patient.
 """
 
 import os
